@@ -1,0 +1,1 @@
+"""Emulators with honest error bars, for prediction and control."""

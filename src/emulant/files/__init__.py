@@ -1,0 +1,1 @@
+"""Tables, and the .emu files that hold models and policies."""
