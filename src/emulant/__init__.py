@@ -1,1 +1,55 @@
-"""Emulators with honest error bars, for prediction and control."""
+"""Emulators with honest error bars, for prediction and control.
+
+Names load on first use, so that `emulant --help` does not wait for JAX.
+"""
+
+import importlib
+from typing import TYPE_CHECKING, Any
+
+if TYPE_CHECKING:
+    from emulant.api.control import learn_controller as learn_controller
+    from emulant.api.controller import Controller as Controller
+    from emulant.api.fit import fit as fit
+    from emulant.api.model import Model as Model
+    from emulant.api.model import Prediction as Prediction
+    from emulant.api.regressor import Regressor as Regressor
+    from emulant.api.storage import load as load
+    from emulant.errors import EmulantError as EmulantError
+    from emulant.errors import EmulantWarning as EmulantWarning
+    from emulant.files.tables import read_table as read_table
+    from emulant.gp import kernels as kernels
+    from emulant.gp.exact import ExactGP as ExactGP
+    from emulant.gp.sparse import SparseGP as SparseGP
+
+__version__ = "0.1.0"
+
+_HOMES = {
+    "Controller": "api.controller",
+    "EmulantError": "errors",
+    "EmulantWarning": "errors",
+    "ExactGP": "gp.exact",
+    "Model": "api.model",
+    "Prediction": "api.model",
+    "Regressor": "api.regressor",
+    "SparseGP": "gp.sparse",
+    "fit": "api.fit",
+    "kernels": "gp.kernels",
+    "learn_controller": "api.control",
+    "load": "api.storage",
+    "read_table": "files.tables",
+}
+# `Regressor` needs an optional extra, which `import *` must not demand.
+__all__ = [name for name in _HOMES if name != "Regressor"]
+
+
+def __getattr__(name: str) -> Any:
+    if name not in _HOMES:
+        raise AttributeError(f"module 'emulant' has no attribute {name!r}")
+    module = importlib.import_module(f"emulant.{_HOMES[name]}")
+    return (
+        module if _HOMES[name].endswith(f".{name}") and not hasattr(module, name) else getattr(module, name)
+    )
+
+
+def __dir__() -> list[str]:
+    return [*__all__, "__version__"]

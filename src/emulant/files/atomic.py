@@ -35,6 +35,8 @@ def write_atomically(path: str | Path, content: bytes) -> None:
             os.fsync(file.fileno())
         draft.replace(target)
     except OSError as error:
-        raise EmulantError(f"Could not write {path}: {error.strerror}. Any earlier file is intact.") from error
+        raise EmulantError(
+            f"Could not write {path}: {error.strerror}. Any earlier file is intact."
+        ) from error
     finally:
         draft.unlink(missing_ok=True)

@@ -1,0 +1,3 @@
+from emulant.cli.main import main
+
+main()

@@ -1,0 +1,234 @@
+"""From users' tables to numbers: names, categories, and errors that point at the cell."""
+
+import dataclasses
+import difflib
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.errors import EmulantError
+from emulant.files.tables import match_column
+
+MAX_INPUTS = 500
+MAX_CATEGORIES = 100
+_LARGEST = 1e150  # its square is still a float
+
+
+def as_table(values: Any, role: str, prefix: str) -> tuple[pd.DataFrame, bool]:
+    """A table with text headers, and whether those are the user's own names."""
+    if isinstance(values, pd.Series):
+        return values.to_frame(prefix if values.name is None else str(values.name)), values.name is not None
+    if isinstance(values, dict):
+        values = pd.DataFrame({name: np.atleast_1d(column) for name, column in values.items()})
+    if isinstance(values, pd.DataFrame):
+        table = values.rename(columns=str)
+        if table.columns.has_duplicates:
+            raise EmulantError(
+                f"{role} has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename one."
+            )
+        return table, True
+    array = (
+        values.astype(float).filled(np.nan)
+        if np.ma.isMaskedArray(values)
+        else np.asarray(values, None if hasattr(values, "dtype") else object)
+    )
+    if array.ndim not in (1, 2):
+        raise EmulantError(
+            f"{role} has shape {array.shape}. Give a table, with a row for each run and rows of equal length."
+        )
+    names = [prefix] if array.ndim == 1 else [f"{prefix}{index}" for index in range(array.shape[1])]
+    return pd.DataFrame(array.reshape(len(array), len(names)), columns=names, copy=False), False
+
+
+def find_column(name: str, table: pd.DataFrame) -> str:
+    found = match_column(name, list(table.columns))
+    if found is None:
+        close = difflib.get_close_matches(name, list(table.columns), n=1)
+        hint = f"Did you mean {close[0]!r}?" if close else "Add it, or correct the name."
+        raise EmulantError(
+            f"The table has no column {name!r}; it has {', '.join(map(repr, table.columns))}. {hint}"
+        )
+    return found
+
+
+def where(cells: pd.Series, position: int) -> str:
+    return f"{'line' if cells.index.name == 'line' else 'row'} {cells.index[position]}, column {cells.name!r}"
+
+
+def _parsed(cells: pd.Series) -> np.ndarray:
+    """Each cell's number, or NaN."""
+    if cells.dtype.kind in "mMc":
+        raise EmulantError(
+            f"Column {cells.name!r} holds {cells.dtype} values. Turn them into real numbers, such as seconds elapsed."
+        )
+    numeric = cells if cells.dtype.kind in "fiub" else pd.to_numeric(cells.astype(object), errors="coerce")
+    return numeric.to_numpy(float, na_value=np.nan)
+
+
+def numbers(cells: pd.Series, *, gaps: bool = False) -> np.ndarray:
+    """The column as floats. With `gaps`, empty cells become NaN; all else that is not a number is an error."""
+    values = _parsed(cells)
+    faulty = ~(np.abs(values) < _LARGEST)
+    if gaps and faulty.any():
+        faulty &= ~(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy()
+    if not faulty.any():
+        return values
+    position = int(faulty.argmax())
+    cell = cells.iloc[position]
+    found = (
+        "is empty or NaN"
+        if pd.isna(cell)
+        else f"holds {str(cell)!r}, which is not a {'finite ' * (not np.isnan(values[position]))}number"
+    )
+    remedy = "Correct the cell, or empty it." if gaps else "Correct the cell, or remove the row."
+    if isinstance(cell, str) and not gaps:
+        remedy += " If the column holds labels, fit with it named as categorical."
+    raise EmulantError(f"In {where(cells, position)}: the cell {found}. {remedy}")
+
+
+def _labels(cells: pd.Series) -> np.ndarray:
+    """Each cell as text. 6061, 6061.0 and "6061" are one label, however a file or a table typed them."""
+    codes, distinct = pd.factorize(cells)
+    texts = [
+        str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
+        for cell in distinct
+    ]
+    labels = np.array([*texts, ""], object)[codes]
+    if (labels == "").any():
+        raise EmulantError(
+            f"In {where(cells, int((labels == '').argmax()))}: the cell is empty. Give it a label, or remove the row."
+        )
+    return labels
+
+
+def holds_labels(cells: pd.Series) -> bool:
+    """Text is categories. A column that is mostly numbers is numeric, and its stray cells are errors."""
+    if isinstance(cells.dtype, pd.CategoricalDtype):
+        return True
+    if cells.dtype.kind != "O":
+        return False
+    present = cells.dropna()
+    if present.map(lambda cell: isinstance(cell, bool | np.bool_)).all():
+        return len(present) > 0
+    looks_numeric = (
+        present.astype(str).str.fullmatch(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?(\s*%|\s+\S+)?\s*").to_numpy(bool)
+    )
+    return bool(np.mean(looks_numeric | ~np.isnan(_parsed(present))) < 0.5)
+
+
+@dataclasses.dataclass(frozen=True)
+class Column:
+    name: str
+    categories: tuple[str, ...] | None = None
+
+    @classmethod
+    def of(cls, cells: pd.Series, categorical: bool) -> "Column":
+        if not categorical:
+            return cls(str(cells.name))
+        categories = tuple(sorted(set(_labels(cells))))
+        if len(categories) > MAX_CATEGORIES:
+            raise EmulantError(
+                f"Column {cells.name!r} has {len(categories):,} different labels; the limit is {MAX_CATEGORIES}. Group them, or leave the column out."
+            )
+        return cls(str(cells.name), categories)
+
+    @property
+    def width(self) -> int:
+        return 1 if self.categories is None else len(self.categories)
+
+    def parse(self, cells: pd.Series) -> np.ndarray:
+        """The numbers, or each label's position among the categories."""
+        if self.categories is None:
+            return numbers(cells)
+        labels = _labels(cells)
+        codes = pd.Index(self.categories).get_indexer(pd.Index(labels))
+        if (codes < 0).any():
+            position = int((codes < 0).argmax())
+            raise EmulantError(
+                f"In {where(cells, position)}: the model has never seen the category {labels[position]!r}. "
+                f"Use one of {', '.join(map(repr, self.categories))}, or fit again with runs of the new one."
+            )
+        return codes
+
+
+@dataclasses.dataclass(frozen=True)
+class Schema:
+    """What a model was fitted on, so that later tables are read alike and results shaped alike."""
+
+    inputs: tuple[Column, ...]
+    outputs: tuple[str, ...]
+    named_inputs: bool
+    flat_output: bool
+    pandas_output: bool
+
+    def parse(self, X: Any) -> tuple[np.ndarray, pd.Index]:
+        """One column for each input, in the model's order, and the rows' labels."""
+        if isinstance(X, pd.Series) and all(column.name in X.index for column in self.inputs):
+            X = X.to_frame().T.infer_objects()  # one row of a table
+        table, named = as_table(X, "X", "x")
+        if not named and np.ndim(X) == 1 and len(table) == len(self.inputs):
+            table = table.T  # one point
+        # A model of plain arrays has no names to match, unless the table uses the ones that it made up.
+        if named and (self.named_inputs or all(column.name in table for column in self.inputs)):
+            names: Sequence[Any] = [find_column(column.name, table) for column in self.inputs]
+        elif table.shape[1] != len(self.inputs):
+            raise EmulantError(
+                f"X has {table.shape[1]} columns, but the model has {len(self.inputs)} inputs: {', '.join(column.name for column in self.inputs)}."
+            )
+        else:
+            names = list(table.columns)
+        parsed = [column.parse(table[name]) for column, name in zip(self.inputs, names, strict=True)]
+        return np.column_stack(parsed).astype(float, copy=False), table.index
+
+    def expand(self, parsed: np.ndarray) -> np.ndarray:
+        """The emulator's inputs: each category gets an indicator column of its own."""
+        if all(column.categories is None for column in self.inputs):
+            return parsed
+        pairs = zip(self.inputs, parsed.T, strict=True)
+        return np.column_stack(
+            [
+                values if column.categories is None else values[:, None] == np.arange(column.width)
+                for column, values in pairs
+            ]
+        ).astype(float)
+
+    def positions(self, index: int) -> range:
+        """Where an input lies among the expanded columns."""
+        start = sum(column.width for column in self.inputs[:index])
+        return range(start, start + self.inputs[index].width)
+
+    def parse_outputs(self, y: Any, rows: int) -> np.ndarray:
+        table, named = as_table(y, "y", "y")
+        if named and self.pandas_output and not self.flat_output:
+            table = table[[find_column(name, table) for name in self.outputs]]
+        if table.shape != (rows, len(self.outputs)):
+            raise EmulantError(
+                f"y has shape {table.shape}, but {rows} rows of {len(self.outputs)} outputs are needed: one row for each of X."
+            )
+        return np.column_stack([numbers(table[name], gaps=True) for name in table.columns])
+
+    def label(self, values: np.ndarray, index: pd.Index) -> Any:
+        """(rows, outputs) values, in the form that y was given in."""
+        if not self.pandas_output:
+            return values[:, 0] if self.flat_output else values
+        if self.flat_output:
+            return pd.Series(values[:, 0], index, name=self.outputs[0])
+        return pd.DataFrame(values, index, list(self.outputs))
+
+
+def check_pairing(X: Any, y: Any) -> None:
+    """Refuse tables whose rows pair one way by position and another by label."""
+    labelled = isinstance(X, pd.DataFrame | pd.Series) and isinstance(y, pd.DataFrame | pd.Series)
+    if (
+        labelled
+        and not X.index.equals(y.index)
+        and len(X) == len(y)
+        and y.index.is_unique
+        and X.index.is_unique
+        and X.index.isin(y.index).all()
+    ):
+        raise EmulantError(
+            "X and y have the same row labels in different orders. Pass y.loc[X.index] to pair them by label, or y.to_numpy() to pair them by position."
+        )

@@ -1,0 +1,25 @@
+"""Progress on standard error."""
+
+import numpy as np
+from rich.console import Console
+from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
+
+from emulant.control.learning import Trial
+
+
+def progress_bar(verbose: bool) -> Progress:
+    """The bar shows only in a terminal or a notebook; lines printed to its console always do."""
+    console = Console(stderr=True, quiet=not verbose, highlight=False, markup=False, soft_wrap=True)
+    columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
+    hidden = not (verbose and (console.is_terminal or console.is_jupyter))
+    return Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden)
+
+
+def trial_line(number: int, total: int, trial: Trial) -> str:
+    predicted = (
+        "exploring"
+        if np.isnan(trial.predicted)
+        else f"predicted {trial.predicted:.5g} ± {trial.predicted_sd:.2g}"
+    )
+    ended = ", ended by the plant" * trial.trajectory.terminated
+    return f"trial {number}/{total}  {predicted:<28} realised {trial.realised:<10.5g} ({len(trial.trajectory.rewards)} steps{ended})"

@@ -1,0 +1,73 @@
+"""Which objects a `.emu` file may hold, by the names that it knows them under.
+
+These names, and each constructor's arguments, are the file format: changing one needs a migration.
+"""
+
+from pathlib import Path
+from typing import Any
+
+from emulant.api import columns, controller, dynamics, model, run, support, verdict
+from emulant.api.saving import Saveable
+from emulant.control import learning, policies
+from emulant.core import emulator, transforms
+from emulant.dynamics import coordinates, emulated, interface
+from emulant.errors import EmulantError
+from emulant.files import emu
+from emulant.gp import exact, kernels, sparse
+
+_TYPES: dict[str, type] = {
+    "model": model.Model,
+    "schema": columns.Schema,
+    "column": columns.Column,
+    "support": support.Support,
+    "verdict": verdict.Verdict,
+    "output_verdict": verdict.OutputVerdict,
+    "transformed": transforms.Transformed,
+    "scaling": transforms.Scaling,
+    "output_map": transforms.OutputMap,
+    "prior_mean": transforms.PriorMean,
+    "stacked": emulator.Stacked,
+    "exact_gp": exact.ExactGP,
+    "sparse_gp": sparse.SparseGP,
+    "rbf": kernels.RBF,
+    "matern12": kernels.Matern12,
+    "matern32": kernels.Matern32,
+    "matern52": kernels.Matern52,
+    "periodic": kernels.Periodic,
+    "linear": kernels.Linear,
+    "constant": kernels.Constant,
+    "white": kernels.White,
+    "sum": kernels.Sum,
+    "product": kernels.Product,
+    "restricted": kernels.Restricted,
+    "bent": kernels.Bent,
+    "dynamics": dynamics.DynamicsModel,
+    "run": run.ControlRun,
+    "trial": learning.Trial,
+    "trajectory": interface.Trajectory,
+    "emulated_dynamics": emulated.EmulatedDynamics,
+    "coordinates": coordinates.Coordinates,
+    "controller": controller.Controller,
+    "feedback": policies.Feedback,
+    "own_policy": policies.OwnPolicy,
+    "linear_law": policies.LinearLaw,
+    "network_law": policies.NetworkLaw,
+    "radial_law": policies.RadialLaw,
+}
+
+
+def save(value: object, path: str | Path) -> None:
+    emu.write(path, value, _TYPES)
+
+
+def load(path: str | Path, *, like: Any = None) -> Any:
+    """Open a saved model, dynamics or policy. No code from the file is run.
+
+    Args:
+        like: Where the object was made with a function, kernel or policy of your own, that function or an
+            instance of that class, or a list of them. Its arrays are replaced by the saved ones.
+    """
+    value = emu.read(path, _TYPES, like)
+    if not isinstance(value, Saveable):
+        raise EmulantError(f"{path} is damaged: it holds no model, dynamics or policy. Make it anew.")
+    return value

@@ -1,0 +1,1 @@
+"""The `emulant` command: parse, call, show."""

@@ -1,0 +1,142 @@
+"""`emulant control`."""
+
+import contextlib
+import itertools
+import pkgutil
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import emulant
+from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json
+from emulant.errors import EmulantError
+
+_EPISODES = 20
+
+
+def control(
+    env_id: Annotated[str | None, typer.Argument(help="A Gymnasium id, such as Pendulum-v1.")] = None,
+    factory: Annotated[
+        str | None, typer.Option(help="module:callable that makes your own plant, in place of an id.")
+    ] = None,
+    trials: Annotated[int, typer.Option(min=1, help="Episodes to learn from, the first included.")] = 5,
+    steps: Annotated[
+        int | None, typer.Option(min=1, help="The most steps in a trial; by default, the plant's own.")
+    ] = None,
+    method: Annotated[str, typer.Option(help="pilco.")] = "pilco",
+    cost: Annotated[
+        str | None,
+        typer.Option(help="module:function of (observation, action); by default the reward is learned."),
+    ] = None,
+    angle: Annotated[
+        list[int] | None, typer.Option(help="The position of an observation in radians. Repeat for several.")
+    ] = None,
+    history: Annotated[
+        int | None, typer.Option(min=0, help="Past steps in the state; by default, found from the data.")
+    ] = None,
+    policy: Annotated[str, typer.Option(help="network, rbf or linear.")] = "network",
+    evaluate: Annotated[
+        int | None, typer.Option(min=0, help=f"Fresh episodes to score on: {_EPISODES}, or 0 with --factory.")
+    ] = None,
+    resume: Annotated[Path | None, typer.Option(help="The trials that a stopped run kept.")] = None,
+    output: Annotated[
+        Path | None, typer.Option("--output", "-o", help="Where to save the policy (.emu).")
+    ] = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Learn a controller from a few trials, then score it on fresh episodes."""
+    if (env_id is None) == (factory is None):
+        raise EmulantError(
+            "Name one plant: a Gymnasium id, such as Pendulum-v1, or --factory module:callable."
+        )
+    check_output(output, resume)
+    keep_compilations()
+    from emulant.api.control import make_environment
+
+    episodes = evaluate if evaluate is not None else 0 if factory else _EPISODES
+    # Whatever the user's plant prints is progress, not the result.
+    with contextlib.ExitStack() as stack:
+        stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        options = {"cost": cost and _imported("--cost", cost), "resume": resume and emulant.load(resume)}
+        env = _imported("--factory", factory)() if factory else make_environment(str(env_id))
+        stack.callback(getattr(env, "close", lambda: None))
+        try:
+            run = emulant.learn_controller(
+                env,
+                trials=trials,
+                steps=steps,
+                method=method,
+                angles=angle or (),
+                history=history,
+                policy=policy,
+                seed=seed,
+                **options,
+            )
+        except BaseException as error:
+            _keep_trials(getattr(error, "run", None), output)
+            raise
+        if output is not None:
+            run.policy.save(output)
+        if episodes:
+            print(f"Scoring on {episodes} more episodes, which the policy does not learn from.")
+        returns = run.policy.evaluate(env, episodes, seed=seed) if episodes else None
+    _show(run, returns, output, as_json)
+
+
+def _imported(option: str, name: str) -> Any:
+    if "" not in sys.path:
+        sys.path.append("")  # the working folder, after everything installed
+    try:
+        found = pkgutil.resolve_name(name)
+    except (ImportError, AttributeError, ValueError, SyntaxError) as error:
+        raise EmulantError(
+            f"{option} {name}: {error}. Give module:function, with module.py in this folder or installed."
+        ) from error
+    if not callable(found):
+        raise EmulantError(f"{option} {name} cannot be called. Give module:function.")
+    return found
+
+
+def _keep_trials(run: Any, output: Path | None) -> None:
+    if run is None or not run.trials:
+        return
+    names = (
+        (output or Path("control")).with_suffix(f".trials{number or ''}.emu") for number in itertools.count()
+    )
+    path = next(name for name in names if not name.exists())
+    type(run)(run.trials, None, None).save(path)
+    print(f"The {len(run.trials)} trials so far are in {path}. Carry on with --resume {path}.")
+
+
+def _show(run: Any, returns: Any, output: Path | None, as_json: bool) -> None:
+    history = run.history
+    steps = int(history["steps"].sum())
+    scores = (
+        returns
+        if returns is None
+        else {
+            "episodes": len(returns),
+            "mean_return": returns.mean(),
+            "sd": returns.std(),
+            "returns": returns.tolist(),
+        }
+    )
+    if as_json:
+        print_json(
+            {
+                "trials": history.to_dict("records"),
+                "steps": steps,
+                "evaluation": scores,
+                "file": output and str(output),
+            }
+        )
+        return
+    print(f"Learned a controller from {len(history)} trials ({steps:,} steps).")
+    if returns is not None:
+        print(
+            f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g}, best {returns.max():.5g})."
+        )
+    print("Not saved: give -o policy.emu to keep it." if output is None else f"Saved to {output}.")

@@ -1,0 +1,45 @@
+"""The entry point. Commands import the library only when they run, so that --help is quick."""
+
+import sys
+import warnings
+from typing import Annotated
+
+import typer
+
+import emulant
+from emulant.cli import control, tables
+from emulant.errors import EmulantError, EmulantWarning
+
+app = typer.Typer(
+    no_args_is_help=True, add_completion=False, pretty_exceptions_enable=False, rich_markup_mode=None
+)
+app.command()(control.control)
+app.command()(tables.fit)
+app.command()(tables.predict)
+
+
+def _show_version(wanted: bool) -> None:
+    if wanted:
+        print(emulant.__version__)
+        raise typer.Exit
+
+
+@app.callback()
+def _root(
+    version: Annotated[
+        bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
+    ] = False,
+) -> None:
+    """Learn an emulator with honest error bars from a few runs, then predict and control with it."""
+
+
+def main() -> None:
+    usual = warnings.formatwarning
+    warnings.formatwarning = lambda message, kind, *rest, **more: (  # type: ignore[assignment]
+        f"note: {message}\n" if kind is EmulantWarning else usual(message, kind, *rest, **more)
+    )
+    try:
+        app(prog_name="emulant")
+    except EmulantError as error:
+        print(f"error: {error}", file=sys.stderr)
+        sys.exit(2)

@@ -1,0 +1,59 @@
+"""Episodes that end early: where that happens, and whether it is a failure or a goal."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+from scipy.optimize import minimize
+from scipy.special import expit
+
+from emulant.core.arrays import Array
+from emulant.dynamics.interface import Trajectory
+
+_RIDGE = 0.02
+
+
+class Ending(NamedTuple):
+    """A logistic model, quadratic in each standardised observation: it can wall a region in, or out."""
+
+    weights: Array  # of z, then z², then one
+    final_cost: Array  # what the last step costs beyond an ordinary one
+    lasting_cost: Array  # what the search charges for each step that the episode did not run
+
+    def hazard(self, standardised: Array) -> Array:
+        """The chance that the episode ends on arriving at each (..., features) observation."""
+        size = standardised.shape[-1]
+        return jax.nn.sigmoid(
+            standardised @ self.weights[:size] + standardised**2 @ self.weights[size:-1] + self.weights[-1]
+        )
+
+
+def is_goal(trajectory: Trajectory, costs: np.ndarray, ordinary_rewards: np.ndarray) -> bool:
+    """Whether an episode that the plant ended had succeeded. `costs` are those of its steps."""
+    if len(ordinary_rewards):
+        jump = trajectory.rewards[-1] - np.median(ordinary_rewards)
+        if abs(jump) > np.ptp(ordinary_rewards):
+            return bool(jump > 0)  # a bonus or a penalty says so outright
+    if abs(costs[-1] - costs[0]) > 0.25 * np.ptp(costs):
+        return bool(costs[-1] < costs[0])
+    # With nothing else to go by: a plant that charges for time wants the episode over.
+    return bool(trajectory.rewards.sum() < 0)
+
+
+def fit_hazard(going_on: np.ndarray, ended: np.ndarray, goal: bool) -> np.ndarray:
+    """Weights for an `Ending`, from standardised observations at which episodes did and did not end."""
+    points = np.concatenate([going_on, ended])
+    design = np.column_stack([points, points**2, np.ones(len(points))])
+    signs = np.concatenate([-np.ones(len(going_on)), np.ones(len(ended))])
+    size = points.shape[1]
+    ridge = np.append(np.full(2 * size, _RIDGE), _RIDGE / 100)
+
+    def objective(weights: np.ndarray) -> tuple[float, np.ndarray]:
+        margins = signs * (design @ weights)
+        loss = np.logaddexp(0, -margins).sum() + ridge @ weights**2 / 2
+        return loss, ridge * weights - design.T @ (signs * expit(-margins))
+
+    # Failure must not look less likely far from all that has been seen, nor a goal more likely.
+    curvature = (None, 0.0) if goal else (0.0, None)
+    bounds = [(None, None)] * size + [curvature] * size + [(None, None)]
+    return minimize(objective, np.zeros(design.shape[1]), jac=True, method="L-BFGS-B", bounds=bounds).x

@@ -1,0 +1,105 @@
+"""The gradient that policy search follows."""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import optax
+
+from emulant.control.objective import Objective
+from emulant.control.policies import Trainable
+from emulant.control.rollout import Paths, Steering, rollout
+from emulant.core.arrays import Array
+from emulant.dynamics.interface import Step
+
+# A particle on a knife edge has a huge gradient that says nothing about the rest. Tighter limits than
+# this multiple of the upper quartile give up on the hardest starts.
+_LARGEST_SHARE = 300.0
+_IMITATION = 10.0
+
+
+class Batch(NamedTuple):
+    """The random numbers of one gradient step."""
+
+    starts: Array  # (particles, state size)
+    noise: Array  # (horizon, particles, state size)
+    detours: Array  # (particles, action size), in [-1, 1]
+    detour_steps: Array  # (particles,)
+
+
+class Flight(NamedTuple):
+    paths: Paths
+    costs: Array
+    survival: Array
+    by_action: Array  # each particle's gradient, by the actions that the policy chose
+
+
+def fly(
+    policy: Trainable, step: Step, objective: Objective, starts: Array, noise: Array, steering: Steering
+) -> Flight:
+    """The loop is differentiated by its actions alone. `pull_back` then does the law, for all steps at once."""
+
+    def total(added: Array) -> tuple[Array, tuple[Paths, Array, Array]]:
+        paths = rollout(step, policy, starts, noise, steering=steering._replace(added=added))
+        outcome = objective(paths)
+        costs = outcome.guided.sum(axis=0) + outcome.survival[-1] * objective.at_end(paths.states[-1])
+        return costs.sum(), (paths, costs, outcome.survival[-1])
+
+    by_action, rest = jax.grad(total, has_aux=True)(steering.added)
+    return Flight(*rest, jnp.where(jnp.isfinite(by_action), by_action * steering.share, 0))
+
+
+def pull_back(
+    policy: Trainable,
+    states: Array,
+    by_unit: Array,
+    imitation: Array | float = 0.0,
+    targets: Array | float = 0.0,
+) -> Any:
+    """The law's gradient, from one by its squashed actions, plus a weighted pull towards target actions."""
+
+    def surrogate(law: Any) -> Array:
+        drive = eqx.tree_at(lambda policy: policy.law, policy, law).drive
+        drives = jax.vmap(drive, in_axes=1, out_axes=1)(states.reshape(-1, states.shape[-1]).T).T.reshape(
+            by_unit.shape
+        )
+        units = policy.squash(drives)
+        # The pull acts before the squash, as in logistic regression, so that it can move a saturated action.
+        return jnp.vdot(units, by_unit) + jnp.vdot(
+            drives, imitation * (jax.lax.stop_gradient(units) - targets)
+        )
+
+    return eqx.filter_grad(surrogate)(policy.law)
+
+
+def search_direction(policy: Trainable, step: Step, objective: Objective, batch: Batch) -> tuple[Any, Flight]:
+    """A gradient of unit length, and the flight of the policy left to itself.
+
+    Gradients along a path cannot see a better strategy across a ridge, such as swinging the other way.
+    So each particle flies twice through the same plant, once with a random action held at first; where
+    that detour pays, the policy is drawn to it, in proportion to the gain.
+    """
+    half_range = (policy.high - policy.low) / 2
+    during = (jnp.arange(len(batch.noise))[:, None] < batch.detour_steps)[..., None] * jnp.ones_like(
+        half_range
+    )
+    forced = jnp.stack([jnp.zeros_like(during), during])
+    steerings = Steering(1 - forced, forced * policy.to_action(batch.detours))
+    flights = jax.lax.map(
+        lambda steering: fly(policy, step, objective, batch.starts, batch.noise, steering), steerings
+    )
+
+    by_unit = flights.by_action * half_range
+    sizes = jnp.sqrt(jnp.sum(by_unit**2, axis=(1, 3), keepdims=True)) + 1e-150
+    by_unit *= jnp.minimum(1, _LARGEST_SHARE * jnp.sort(sizes.ravel())[3 * sizes.size // 4] / sizes)
+    gains = jnp.nan_to_num(jnp.maximum(flights.costs[0] - flights.costs[1], 0), posinf=0)
+    imitation = forced * (_IMITATION * gains / batch.detour_steps)[:, None]
+    largest = jnp.abs(by_unit).max() + imitation.max() + 1e-300  # costs have any size, and the law is float32
+    gradient = pull_back(
+        policy, flights.paths.states[:, :-1], by_unit / largest, imitation / largest, batch.detours
+    )
+    length = optax.tree.norm(gradient) + 1e-30
+    return jax.tree.map(lambda leaf: jnp.nan_to_num(leaf / length), gradient), jax.tree.map(
+        lambda both: both[0], flights
+    )

@@ -1,0 +1,72 @@
+"""The loop of trials: run the policy, model the plant, design a better policy."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import NamedTuple, Protocol
+
+import numpy as np
+
+from emulant.control.modelling import Modeller
+from emulant.control.policies import Policy
+from emulant.control.runner import Runner
+from emulant.control.simulation import Problem, simulate
+from emulant.dynamics.interface import Trajectory
+
+
+class Trial(NamedTuple):
+    """Returns are sums of the plant's rewards, or minus the user's costs where those are given."""
+
+    trajectory: Trajectory
+    realised: float
+    predicted: float = np.nan  # from the trial's own start, by the model as it was before the trial
+    predicted_sd: float = np.nan
+
+
+class Designer(Protocol):
+    def __call__(
+        self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
+    ) -> Policy:
+        """The best policy that it can find. `advance` takes each further share of the work that is done."""
+
+
+@dataclasses.dataclass
+class Learner:
+    """Its fields always hold the work so far, so an interruption loses no trial."""
+
+    modeller: Modeller
+    designer: Designer
+    starts: np.ndarray
+    rng: np.random.Generator
+    trials: list[Trial]
+    problem: Problem | None = None
+    runner: Runner | None = None
+
+    def run_trial(self) -> Trial:
+        plant, task = self.modeller.plant, self.modeller.task
+        if self.runner is not None:
+            self.runner.reset()
+        trajectory = plant.run(
+            self.runner or plant.exploration(self.rng), task.steps, int(self.rng.integers(2**31))
+        )
+        self.trials.append(Trial(trajectory, np.nan))
+        self.trials[-1] = Trial(
+            trajectory, self.modeller.realised_return(trajectory), *self._prediction(trajectory)
+        )
+        return self.trials[-1]
+
+    def _prediction(self, trajectory: Trajectory) -> tuple[float, float]:
+        if self.problem is None or self.runner is None:
+            return np.nan, np.nan
+        start = self.runner.coordinates.start(trajectory.observations[:1], self.runner.idle_action)
+        planned = min(self.modeller.task.steps or self.problem.length, self.problem.length)
+        length = max(planned, len(trajectory.rewards)) if trajectory.terminated else len(trajectory.rewards)
+        costs = simulate(self.problem._replace(starts=start), self.runner.policy, length, 64, seed=0).cost
+        return float(-costs.mean()), float(costs.std())
+
+    def redesign(self, final: bool, advance: Callable[[float], None]) -> None:
+        problem = self.modeller.problem([trial.trajectory for trial in self.trials], self.starts)
+        policy = self.designer(problem, self.rng, final, advance)
+        self.problem, self.runner = (
+            problem,
+            Runner(policy, problem.coordinates, self.modeller.plant.idle_action),
+        )

@@ -1,0 +1,81 @@
+"""What a simulated path costs."""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from emulant.control.endings import Ending
+from emulant.control.rollout import Paths
+from emulant.core.arrays import Array
+from emulant.core.emulator import Predictor
+from emulant.dynamics.coordinates import Coordinates
+
+Cost: TypeAlias = Callable[[Array, Array], Array]
+TerminalCost: TypeAlias = Callable[[Array], Array]
+
+
+class StepCost(eqx.Module):
+    """The user's cost if there is one, and otherwise minus the learned reward."""
+
+    coordinates: Coordinates
+    given: Cost | None
+    reward: Predictor | None
+
+    def __call__(self, states: Array, actions: Array) -> Array:
+        """Takes any leading axes."""
+        flat_states, flat_actions = (array.reshape(-1, array.shape[-1]) for array in (states, actions))
+        if self.reward is not None:
+            costs = -self.reward.predict(self.coordinates.inputs(flat_states, flat_actions)).mean
+        else:
+            costs = jax.vmap(self.given)(self.coordinates.observation(flat_states), flat_actions)
+        return costs.reshape(states.shape[:-1])
+
+
+class Outcome(NamedTuple):
+    """Each array is (steps, particles)."""
+
+    cost: Array  # what the plant would charge
+    guided: Array  # what the search minimises
+    survival: Array  # the chance that the episode is still running after the step
+
+
+class Objective(eqx.Module):
+    step_cost: StepCost
+    terminal_cost: TerminalCost | None
+    endings: tuple[Ending, ...]
+    centre: Array  # of the encoded observations so far
+    scale: Array
+    caution: Array  # the charge for straying from them: positive where plants fail, negative to explore
+
+    def __call__(self, paths: Paths, survival: Array | float = 1.0) -> Outcome:
+        coordinates = self.step_cost.coordinates
+        costs = self.step_cost(paths.states[:-1], paths.actions)
+        standardised = (
+            coordinates.encode(coordinates.observation(paths.states[1:])) - self.centre
+        ) / self.scale
+        straying = self.caution * jnp.log1p(jnp.mean(standardised**2, axis=-1))
+        if not self.endings:
+            return Outcome(costs, costs + straying, jnp.ones_like(costs))
+
+        hazards = jnp.stack([ending.hazard(standardised) for ending in self.endings])
+        after = survival * jnp.exp(jnp.cumsum(jnp.log1p(-hazards * (1 - 1e-12)).sum(axis=0), axis=0))
+        before = jnp.concatenate([survival * jnp.ones_like(after[:1]), after[:-1]])
+        chances = (before - after) * hazards / (hazards.sum(axis=0) + 1e-100)
+        cost = before * costs + sum(
+            chance * ending.final_cost for chance, ending in zip(chances, self.endings, strict=True)
+        )
+        # Spread over the steps, so that chunks of a long episode add up to the whole.
+        lost = sum(
+            jnp.cumsum(chance, axis=0) * ending.lasting_cost
+            for chance, ending in zip(chances, self.endings, strict=True)
+        )
+        lost += (1 - survival) * jnp.max(jnp.stack([ending.lasting_cost for ending in self.endings]))
+        return Outcome(cost, cost + lost + straying, after)
+
+    def at_end(self, states: Array) -> Array:
+        if self.terminal_cost is None:
+            return jnp.zeros(len(states))
+        return jax.vmap(self.terminal_cost)(self.step_cost.coordinates.observation(states)).reshape(-1)

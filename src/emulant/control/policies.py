@@ -1,0 +1,170 @@
+"""Policies, and the feedback laws that policy search trains."""
+
+from abc import abstractmethod
+from typing import Any, ClassVar
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+
+from emulant.core.arrays import Array, as_floats, precision
+from emulant.core.emulator import UnitFree
+from emulant.dynamics.coordinates import Coordinates
+
+
+# A plain tanh never quite reaches the bounds, and the best action is often all that the actuator has.
+OVERDRIVE = 1.05
+
+
+class Policy(eqx.Module):
+    """Chooses actions. It may carry a memory, such as a plan, from one step to the next."""
+
+    def initial_memory(self) -> Any:
+        return ()
+
+    @abstractmethod
+    def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
+        """The action for one state, and the memory for the next step."""
+
+
+class OpenLoop(Policy):
+    actions: Array  # (steps, action size)
+
+    def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
+        return self.actions[time], memory
+
+
+class Law(UnitFree):
+    """Maps standardised features to actions, before they are squashed into the bounds."""
+
+    learning_rate: ClassVar[float] = 0.05
+
+    @classmethod
+    @abstractmethod
+    def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "Law":
+        """A start for training, given (rows, features) that the plant has shown."""
+
+    @abstractmethod
+    def __call__(self, features: Array) -> Array: ...
+
+
+class LinearLaw(Law):
+    gain: Array
+    offset: Array
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "LinearLaw":
+        inputs = features.shape[1]
+        return cls(rng.normal(size=(actions, inputs)) * 0.1 / np.sqrt(inputs), np.zeros(actions))
+
+    def __call__(self, features: Array) -> Array:
+        return self.gain @ features + self.offset
+
+
+class NetworkLaw(Law):
+    """Two layers of tanh units, beside a linear law that holds the plant once it has settled."""
+
+    learning_rate: ClassVar[float] = 0.02
+    layers: tuple[LinearLaw, ...]
+    direct: LinearLaw
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "NetworkLaw":
+        def layer(outputs: int, inputs: int, gain: float, offset: float) -> LinearLaw:
+            return LinearLaw(
+                rng.normal(size=(outputs, inputs)) * gain / np.sqrt(inputs), rng.normal(size=outputs) * offset
+            )
+
+        width = 32
+        layers = (
+            layer(width, features.shape[1], 1.0, 1.2),
+            layer(width, width, 1.0, 0.7),
+            layer(actions, width, 0.3, 0.0),
+        )
+        return cls(layers, LinearLaw.random(rng, features, actions))
+
+    def __call__(self, features: Array) -> Array:
+        hidden = features
+        for layer in self.layers[:-1]:
+            hidden = jnp.tanh(layer(hidden))
+        return self.layers[-1](hidden) + self.direct(features)
+
+
+class RadialLaw(Law):
+    """Gaussian bumps beside a linear law."""
+
+    centres: Array
+    sharpness: Array
+    weights: Array
+    direct: LinearLaw
+
+    @classmethod
+    def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "RadialLaw":
+        bumps, inputs = 48, features.shape[1]
+        centres = features[rng.integers(len(features), size=bumps)] + rng.normal(size=(bumps, inputs)) * 0.7
+        weights = rng.normal(size=(actions, bumps)) * 0.2
+        return cls(
+            centres, np.full(inputs, 0.6 * inputs**-0.5), weights, LinearLaw.random(rng, features, actions)
+        )
+
+    def __call__(self, features: Array) -> Array:
+        bumps = jnp.exp(-jnp.sum(((features - self.centres) * self.sharpness) ** 2, axis=1))
+        return self.weights @ bumps + self.direct(features)
+
+
+LAWS: dict[str, type[Law]] = {"network": NetworkLaw, "rbf": RadialLaw, "linear": LinearLaw}
+
+
+class Trainable(Policy):
+    """A function of the state alone, within the action bounds. Training changes the float arrays of `law`."""
+
+    law: Any
+    low: Array = eqx.field(converter=as_floats)
+    high: Array = eqx.field(converter=as_floats)
+    learning_rate: eqx.AbstractVar[Any]
+
+    @abstractmethod
+    def drive(self, state: Array) -> Array:
+        """The action before it saturates, on a scale where the bounds are at about ±1."""
+
+    @abstractmethod
+    def squash(self, drive: Array) -> Array:
+        """Into [-1, 1]."""
+
+    def to_action(self, unit: Array) -> Array:
+        return (self.low + self.high) / 2 + (self.high - self.low) / 2 * unit
+
+    def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
+        return self.to_action(self.squash(self.drive(state))), memory
+
+
+class Feedback(Trainable):
+    """One of the built-in laws, on standardised features."""
+
+    coordinates: Coordinates
+    centre: Array = eqx.field(converter=as_floats)
+    scale: Array = eqx.field(converter=as_floats)
+
+    def drive(self, state: Array) -> Array:
+        features = (self.coordinates.features(state) - self.centre) / self.scale
+        return self.law(features.astype(precision(self.law)))
+
+    def squash(self, drive: Array) -> Array:
+        return jnp.clip(OVERDRIVE * jnp.tanh(drive), -1, 1)
+
+    @property
+    def learning_rate(self) -> float:
+        return self.law.learning_rate
+
+
+class OwnPolicy(Trainable):
+    """The user's own pytree, called on the state in physical units, and clipped to the bounds."""
+
+    learning_rate: Array = eqx.field(converter=as_floats)
+
+    def drive(self, state: Array) -> Array:
+        action = jnp.reshape(self.law(state), self.low.shape)
+        return (2 * action - self.low - self.high) / jnp.maximum(self.high - self.low, 1e-300)
+
+    def squash(self, drive: Array) -> Array:
+        return jnp.clip(drive, -1, 1)

@@ -1,0 +1,43 @@
+"""A policy as a plant meets it: one observation in, one action out."""
+
+from typing import Any
+
+import numpy as np
+
+from emulant.control.policies import Policy
+from emulant.core.arrays import Array
+from emulant.core.compiling import serial
+from emulant.dynamics.coordinates import Coordinates
+from emulant.errors import EmulantError
+
+
+@serial
+def _act(policy: Policy, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
+    return policy.act(memory, state, time)
+
+
+class Runner:
+    """Keeps the window of past observations and actions, the clock, and the policy's memory."""
+
+    def __init__(self, policy: Policy, coordinates: Coordinates, idle_action: np.ndarray) -> None:
+        self.policy, self.coordinates, self.idle_action = policy, coordinates, idle_action
+        self.reset()
+
+    def reset(self) -> None:
+        """Call this at the start of each episode."""
+        self._last: tuple[Array, np.ndarray] | None = None
+        self._memory, self._time = self.policy.initial_memory(), 0
+
+    def __call__(self, observation: Any) -> np.ndarray:
+        observation = np.array(observation, float).ravel()
+        if len(observation) != self.coordinates.size or not np.isfinite(observation).all():
+            raise EmulantError(
+                f"The policy needs one observation of {self.coordinates.size} finite numbers, not {observation}."
+            )
+        if self._last is None:
+            state = self.coordinates.start(observation, self.idle_action)
+        else:
+            state = self.coordinates.push(*self._last, observation)
+        action, self._memory = _act(self.policy, self._memory, state, np.asarray(self._time))
+        self._last, self._time = (state, np.array(action)), self._time + 1
+        return np.array(action)

@@ -1,0 +1,88 @@
+"""Simulating a policy on the learned plant, to score it and to predict a trial."""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from emulant.control.objective import Objective, Outcome
+from emulant.control.policies import Policy
+from emulant.control.rollout import Paths, rollout
+from emulant.core.arrays import Array
+from emulant.core.compiling import serial
+from emulant.core.emulator import in_single_precision
+from emulant.dynamics.coordinates import Coordinates
+from emulant.dynamics.interface import Dynamics, Step
+
+PARTICLES = 32
+FEATURES = 64
+
+
+class Problem(NamedTuple):
+    """All that the trials so far say about the plant and the task."""
+
+    dynamics: Dynamics
+    coordinates: Coordinates
+    objective: Objective
+    starts: np.ndarray  # (rows, state size)
+    visited: np.ndarray  # the states of the trials
+    horizon: int  # steps over which gradients are taken
+    length: int  # steps in an episode
+
+
+class Simulation(NamedTuple):
+    """Totals for each particle, and the paths that they took."""
+
+    cost: np.ndarray
+    guided: np.ndarray
+    paths: Paths
+    survival: np.ndarray  # (steps, particles)
+
+
+@serial
+def _draw(dynamics: Dynamics, seed: Array) -> Step:
+    return in_single_precision(dynamics.draw(jax.random.key(seed), PARTICLES, FEATURES))
+
+
+def draw_plants(problem: Problem, rng: np.random.Generator) -> Step:
+    return _draw(problem.dynamics, np.asarray(rng.integers(2**31)))
+
+
+@serial
+def _chunk(
+    step: Step,
+    policy: Policy,
+    objective: Objective,
+    starts: Array,
+    survival: Array,
+    noise: Array,
+    time: Array,
+) -> tuple[Paths, Outcome, Array]:
+    paths = rollout(step, policy, starts, noise, time)
+    return paths, objective(paths, survival), jax.vmap(objective.at_end)(paths.states[1:])
+
+
+def simulate(problem: Problem, policy: Policy, length: int, particles: int, seed: int) -> Simulation:
+    """Run in pieces of one size, so that any length and any number of particles share one compilation."""
+    rng = np.random.default_rng(seed)
+    policy = in_single_precision(policy)
+    starts = np.resize(
+        rng.permutation(problem.starts), (-(-particles // PARTICLES), PARTICLES, problem.starts.shape[1])
+    )
+    groups = []
+    for first in starts:
+        step, states, survival, pieces = draw_plants(problem, rng), first, np.ones(PARTICLES), []
+        for time in range(0, length, problem.horizon):
+            noise = rng.standard_normal((problem.horizon, *states.shape), np.float32)
+            paths, outcome, ends = jax.device_get(
+                _chunk(step, policy, problem.objective, states, survival, noise, np.asarray(time))
+            )
+            states, survival = paths.states[-1], outcome.survival[-1]
+            pieces.append((paths.states[1:], paths.actions, outcome, ends))
+        groups.append(jax.tree.map(lambda *parts: np.concatenate(parts)[:length], *pieces))
+    states, actions, outcome, ends = jax.tree.map(lambda *parts: np.concatenate(parts, axis=1), *groups)
+    final = outcome.survival[-1] * ends[-1]
+    paths = Paths(np.concatenate([np.concatenate(starts)[None], states]), actions)
+    return Simulation(
+        outcome.cost.sum(axis=0) + final, outcome.guided.sum(axis=0) + final, paths, outcome.survival
+    )

@@ -1,0 +1,7 @@
+"""The interfaces, linear algebra and transforms that everything else builds on."""
+
+import jax
+
+# Kernel matrices of deterministic data have condition numbers near 1e13. JAX's scoped switch would
+# fail under a caller's `grad`, so float64 is enabled for the whole process.
+jax.config.update("jax_enable_x64", True)

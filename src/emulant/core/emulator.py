@@ -1,0 +1,93 @@
+"""The three levels of emulator. Whatever makes a decision depends on these alone.
+
+Inputs are (rows, dims). An emulator of one output returns (rows,); `Stacked` adds an axis of outputs.
+"""
+
+from abc import abstractmethod
+from collections.abc import Callable
+from typing import NamedTuple, Self, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+
+from emulant.core.arrays import Array, Key, Tree, cast
+
+# A function of (rows, dims) that is also a pytree, so that `jit` traces it once for all its values.
+Function: TypeAlias = Callable[[Array], Array]
+
+DEFAULT_FEATURES = 1024
+
+
+class Moments(NamedTuple):
+    mean: Array
+    variance: Array  # of the function itself
+    noise: Array  # the variance that observing adds
+
+
+class UnitFree(eqx.Module):
+    """A function between standardised values, which works in whatever precision its arrays have."""
+
+
+def in_single_precision(tree: Tree) -> Tree:
+    """Cast the costly, unit-free parts to float32. Physical values, with their offsets, stay float64."""
+
+    def is_unit_free(node: object) -> bool:
+        return isinstance(node, UnitFree)
+
+    return jax.tree.map(
+        lambda node: cast(node, jnp.float32) if is_unit_free(node) else node, tree, is_leaf=is_unit_free
+    )
+
+
+class Predictor(eqx.Module):
+    """Gives a mean and a variance."""
+
+    @abstractmethod
+    def predict(self, x: Array) -> Moments: ...
+
+
+class Emulator(Predictor):
+    """A distribution over functions."""
+
+    @abstractmethod
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        """A whole differentiable function, without observation noise.
+
+        With `count` above one, the result takes `count` rows, and row i goes through function i: one
+        function for each particle of a simulation. They share their `features` random basis functions.
+        """
+
+
+class GaussianEmulator(Emulator):
+    """A Gaussian distribution over functions."""
+
+    @abstractmethod
+    def covariance(self, a: Array, b: Array) -> Array:
+        """The (len(a), len(b)) covariance of the function, without observation noise."""
+
+    @abstractmethod
+    def condition(self, x: Array, y: Array) -> Self:
+        """A new emulator that has also seen these runs. The hyperparameters stay as they are."""
+
+
+class Stacked(Emulator):
+    """Independent emulators of one structure, evaluated together: one for each output."""
+
+    members: Emulator  # each array has a leading axis of outputs
+
+    def predict(self, x: Array) -> Moments:
+        moments = eqx.filter_vmap(lambda member: member.predict(x))(self.members)
+        return jax.tree.map(jnp.transpose, moments)
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        outputs = len(jax.tree.leaves(eqx.filter(self.members, eqx.is_array))[0])
+        draw = eqx.filter_vmap(lambda member, key: member.draw(key, count, features))
+        return StackedFunction(draw(self.members, jax.random.split(key, outputs)))
+
+
+class StackedFunction(eqx.Module):
+    members: Function
+
+    def __call__(self, x: Array) -> Array:
+        return eqx.filter_vmap(lambda member: member(x))(self.members).T

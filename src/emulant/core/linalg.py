@@ -1,0 +1,58 @@
+"""Factorisation, in one place. LAPACK is called directly: it is faster than XLA and reports failure."""
+
+import contextlib
+import functools
+from typing import Any
+
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import blas, lapack
+from threadpoolctl import ThreadpoolController
+
+from emulant.core.arrays import Array
+from emulant.core.compiling import is_tracing
+from emulant.errors import EmulantError
+
+_THREADED_ROWS = 700
+
+
+@functools.cache
+def _thread_pools() -> ThreadpoolController:
+    return ThreadpoolController()
+
+
+def blas_threads(rows: int) -> contextlib.AbstractContextManager[Any]:
+    """One BLAS thread for small matrices, where its idle workers would spin on the cores XLA needs."""
+    if rows >= _THREADED_ROWS:
+        return contextlib.nullcontext()
+    return _thread_pools().limit(limits=1, user_api="blas")
+
+
+def cholesky(matrix: Array, out: np.ndarray | None = None) -> np.ndarray:
+    """The lower factor in Fortran order, with the least relative jitter that lets it exist."""
+    matrix = np.asarray(matrix)
+    factor = np.empty(matrix.shape, order="F") if out is None else out
+    for jitter in (0.0, 1e-13, 1e-11, 1e-9, 1e-7, 1e-5):
+        np.copyto(factor.T, matrix)  # symmetric, so the transpose spares a strided copy
+        if jitter:
+            factor[np.diag_indices_from(factor)] *= 1 + jitter
+        _, status = lapack.dpotrf(factor, lower=True, overwrite_a=True)
+        if status == 0 and np.isfinite(factor[-1, -1]):
+            return factor
+    raise EmulantError(
+        "A covariance matrix is not positive definite. Check the kernel, and that the data is finite."
+    )
+
+
+def invert_factor(factor: np.ndarray) -> np.ndarray:
+    """L⁻¹, in place of L."""
+    return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
+
+
+def whitened_norms(whitener: Array, vectors: Array) -> Array:
+    """|L⁻¹v|² for each row v, given the lower triangle L⁻¹. XLA has no triangular product; BLAS does."""
+    if is_tracing():
+        return jnp.sum(jnp.square(jnp.matmul(vectors, whitener.T)), axis=1)
+    with blas_threads(len(whitener)):
+        whitened = blas.dtrmm(1.0, whitener, np.asarray(vectors).T, lower=True)
+    return np.einsum("ij,ij->j", whitened, whitened)

@@ -1,0 +1,199 @@
+"""Scaling and warping, inside the emulator, which therefore speaks physical units even under `jit`."""
+
+import functools
+from collections.abc import Callable
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.tree_util import Partial
+
+from emulant.core.arrays import Array, Key, as_floats, namespace
+from emulant.core.compiling import compiled
+from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
+from emulant.errors import EmulantError
+
+# A bend is logarithmic this far beyond [0, 1] and straight from there on. So it maps all the reals,
+# and the wide tails of a prediction far from the data do not grow exponentially.
+_MARGIN = 0.25
+
+
+def _nonzero(strength: Array) -> Array:
+    """Step over the removable singularity at zero, and keep the gradient."""
+    return strength + (abs(strength) < 1e-5).astype(strength.dtype) * 2e-5
+
+
+def unbend(bent: Array, strength: Array) -> Array:
+    xp, strength = namespace(bent, strength), _nonzero(strength)
+    inside = xp.clip(bent, -_MARGIN, 1 + _MARGIN)
+    growth = xp.expm1(strength * inside)
+    return (growth + strength * (growth + 1) * (bent - inside)) / xp.expm1(strength)
+
+
+def bend_inside(unit: Array, strength: Array) -> tuple[Array, Array]:
+    """A shifted logarithm of values in [0, 1] that fixes both ends, and its slope.
+
+    `strength` is the log of the ratio of the slopes at 0 and at 1: zero is the identity, and
+    log(max / min) is the plain logarithm of a positive quantity.
+    """
+    xp, strength = namespace(unit, strength), _nonzero(strength)
+    rate = xp.expm1(strength)
+    return xp.log1p(rate * unit) / strength, rate / (strength * (1 + rate * unit))
+
+
+def bend(unit: Array, strength: Array) -> Array:
+    """`bend_inside`, continued over all the reals."""
+    xp, safe = namespace(unit, strength), _nonzero(strength)
+    low, high = (xp.expm1(end * safe) / xp.expm1(safe) for end in (-_MARGIN, 1 + _MARGIN))
+    inside = xp.clip(unit, low, high)
+    bent, slope = bend_inside(inside, strength)
+    return bent + slope * (unit - inside)
+
+
+class Scaling(eqx.Module):
+    """Maps each column's range to [0, 1]."""
+
+    low: Array = eqx.field(converter=as_floats)
+    span: Array = eqx.field(converter=as_floats)
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        low = values.min(axis=0)
+        # A constant has no range, so its own size is the only hint of its units.
+        return cls(
+            low, np.where(varies(values), values.max(axis=0) - low, np.where(low == 0, 1.0, np.abs(low)))
+        )
+
+    def __call__(self, values: Array) -> Array:
+        return (values - self.low) / self.span
+
+
+def varies(values: np.ndarray) -> np.ndarray:
+    """Whether each column moves by more than rounding."""
+    return np.ptp(values, axis=0) > 8 * np.finfo(float).eps * np.abs(values).max(axis=0)
+
+
+def spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A centre and scale that put each column within ±3. Ranges, unlike sds, do not shrink while a plant sits still."""
+    return (values.max(axis=0) + values.min(axis=0)) / 2, Scaling.of(values).span / 6
+
+
+class OutputMap(eqx.Module):
+    """Physical values to latent ones: into [0, 1], through an optional bend, then standardised."""
+
+    scaling: Scaling
+    strength: Array | None = eqx.field(converter=as_floats)
+    centre: Array = eqx.field(converter=as_floats)
+    amplitude: Array = eqx.field(converter=as_floats)
+
+    def to_latent(self, y: Array) -> Array:
+        return self.from_unit(self.scaling(y))
+
+    def to_physical(self, latent: Array) -> Array:
+        return self.scaling.low + self.scaling.span * self.to_unit(latent)
+
+    def from_unit(self, unit: Array) -> Array:
+        return ((unit if self.strength is None else bend(unit, self.strength)) - self.centre) / self.amplitude
+
+    def to_unit(self, latent: Array) -> Array:
+        bent = self.centre + self.amplitude * latent
+        return bent if self.strength is None else unbend(bent, self.strength)
+
+    def expected(self, latent: Array, noise: Array) -> Array:
+        """The mean observation where the latent function has this value: a bend makes noise shift it."""
+        if self.strength is None:
+            return self.to_physical(latent)
+        nodes, weights = _quadrature(3)
+        return sum(
+            weight * self.to_physical(latent + node * noise**0.5)
+            for node, weight in zip(nodes, weights, strict=True)
+        )
+
+    def moments(self, latent: Moments) -> Moments:
+        if self.strength is None:
+            gain = (self.scaling.span * self.amplitude) ** 2
+            return Moments(self.to_physical(latent.mean), gain * latent.variance, gain * latent.noise)
+        nodes, weights = (np.array(part, latent.mean.dtype) for part in _quadrature(12))
+        observed = self.to_physical(latent.mean + nodes[:, None] * (latent.variance + latent.noise) ** 0.5)
+        function = self.expected(latent.mean + nodes[:, None] * latent.variance**0.5, latent.noise)
+        mean = weights @ observed
+        variance = weights @ (function - weights @ function) ** 2
+        return Moments(mean, variance, (weights @ (observed - mean) ** 2 - variance).clip(0))
+
+
+@functools.cache
+def _quadrature(order: int) -> tuple[list[float], list[float]]:
+    """Gauss-Hermite nodes and weights for a standard normal."""
+    nodes, weights = np.polynomial.hermite_e.hermegauss(order)
+    return nodes.tolist(), (weights / weights.sum()).tolist()
+
+
+class PriorMean(eqx.Module):
+    """One output of the user's function of a single row."""
+
+    function: Callable[[Array], Array]
+    output: int = eqx.field(static=True, default=0)
+
+    def __call__(self, x: Array) -> Array:
+        return jax.vmap(lambda row: jnp.ravel(jnp.asarray(self.function(row)))[self.output])(x)
+
+
+class Transformed(GaussianEmulator):
+    """A latent emulator seen in physical units. It is Gaussian there unless its output is bent."""
+
+    latent: GaussianEmulator
+    inputs: Scaling
+    output: OutputMap
+    prior_mean: PriorMean | None = None  # in physical units; the latent emulator learns what it misses
+
+    def shift(self, x: Array) -> Array | float:
+        return 0.0 if self.prior_mean is None else self.prior_mean(x)
+
+    def predict(self, x: Array) -> Moments:
+        return self.predict_interval(x, 0.0)[0]
+
+    def predict_interval(self, x: Array, width: float) -> tuple[Moments, Array, Array]:
+        """The moments, and the quantiles of a new observation that lie `width` latent sds either side."""
+        return to_physical_interval(self.output, self.latent.predict(self.inputs(x)), self.shift(x), width)
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        function = self.latent.draw(key, count, features)
+        # Noise that varies with the inputs is rare; it shifts a bent mean by its value mid-range.
+        noise = self.latent.predict(jnp.full((1, len(self.inputs.low)), 0.5)).noise
+        return Partial(_physical_draw, function, self.inputs, self.output, noise, self.prior_mean)
+
+    def covariance(self, a: Array, b: Array) -> Array:
+        if self.output.strength is not None:
+            raise EmulantError(
+                "A warped output is not Gaussian. Use the `latent` emulator, or fit with warp=False."
+            )
+        gain = (self.output.scaling.span * self.output.amplitude) ** 2
+        return gain * self.latent.covariance(self.inputs(a), self.inputs(b))
+
+    def condition(self, x: Array, y: Array) -> Self:
+        latent = self.latent.condition(self.inputs(x), self.output.to_latent(y - self.shift(x)))
+        return type(self)(latent, self.inputs, self.output, self.prior_mean)
+
+
+@compiled
+def to_physical_interval(
+    output: OutputMap, latent: Moments, shift: Array | float, width: float
+) -> tuple[Moments, Array, Array]:
+    moments = output.moments(latent)
+    reach = width * jnp.sqrt(latent.variance + latent.noise)
+    low, high = (output.to_physical(latent.mean + side * reach) + shift for side in (-1, 1))
+    return moments._replace(mean=moments.mean + shift), low, high
+
+
+def _physical_draw(
+    function: Function,
+    inputs: Scaling,
+    output: OutputMap,
+    noise: Array,
+    prior_mean: Function | None,
+    x: Array,
+) -> Array:
+    value = output.expected(function(inputs(x)), noise)
+    return value if prior_mean is None else value + prior_mean(x)

@@ -1,0 +1,1 @@
+"""Dynamics: how a plant moves from one step to the next."""

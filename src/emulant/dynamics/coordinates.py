@@ -1,0 +1,186 @@
+"""How a plant's observations become a state, a model's inputs, and the changes that a model learns.
+
+A state is the latest observation, then `history` pairs of an earlier observation and its action.
+"""
+
+import itertools
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emulant.core.arrays import Array, as_floats, namespace
+from emulant.core.trig import cos_turns
+
+
+_FAR = 1000.0
+
+
+def _pairs(value: object) -> tuple[tuple[int, ...], ...]:
+    return tuple(map(tuple, value))  # type: ignore[call-overload]
+
+
+class Coordinates(eqx.Module):
+    """All methods take any leading axes, in NumPy or JAX."""
+
+    low: Array = eqx.field(converter=as_floats)  # bounds of an observation, at which the plant saturates
+    high: Array = eqx.field(converter=as_floats)
+    action_size: int = eqx.field(static=True)
+    history: int = eqx.field(static=True, default=0)
+    angles: tuple[int, ...] = eqx.field(static=True, default=(), converter=tuple)  # in radians
+    wrapped: tuple[int, ...] = eqx.field(
+        static=True, default=(), converter=tuple
+    )  # angles that restart at `low`
+    circles: tuple[tuple[int, ...], ...] = eqx.field(
+        static=True, default=(), converter=_pairs
+    )  # (cosine, sine) pairs
+
+    @property
+    def size(self) -> int:
+        return self.low.shape[-1]
+
+    @property
+    def state_size(self) -> int:
+        return self.size + self.history * (self.size + self.action_size)
+
+    @property
+    def changing(self) -> list[int]:
+        """The observations that get a change of their own. A circle has one: its turn."""
+        return [index for index in range(self.size) if index not in {second for _, second in self.circles}]
+
+    def observation(self, state: Array) -> Array:
+        return state[..., : self.size]
+
+    def start(self, observation: Array, idle_action: Array) -> Array:
+        """The state of a plant that has rested at this observation."""
+        xp = namespace(observation, idle_action)
+        idle = xp.broadcast_to(idle_action, (*observation.shape[:-1], self.action_size))
+        return xp.concatenate([observation, *[observation, idle] * self.history], axis=-1)
+
+    def push(self, state: Array, action: Array, observation: Array) -> Array:
+        if not self.history:
+            return observation
+        parts = [observation, self.observation(state), action, state[..., self.size :]]
+        return namespace(state, action, observation).concatenate(parts, axis=-1)[..., : state.shape[-1]]
+
+    def states(self, observations: np.ndarray, actions: np.ndarray, idle_action: np.ndarray) -> np.ndarray:
+        states = [self.start(observations[0], idle_action)]
+        for action, observation in zip(actions, observations[1:], strict=True):
+            states.append(self.push(states[-1], action, observation))
+        return np.array(states)
+
+    def encode(self, observation: Array) -> Array:
+        """The observation with each angle replaced by its cosine and sine."""
+        if not self.angles:
+            return observation
+        plain = [index for index in range(self.size) if index not in self.angles]
+        turned = _cos_sin(observation[..., np.array(self.angles)])
+        return namespace(observation).concatenate([observation[..., np.array(plain, int)], *turned], axis=-1)
+
+    def features(self, state: Array) -> Array:
+        """What models and policies see. The past enters as changes, which are far less collinear than values."""
+        later = self.observation(state)
+        parts = [self.encode(later)]
+        for start in range(self.size, state.shape[-1], self.size + self.action_size):
+            earlier = state[..., start : start + self.size]
+            parts += [
+                self.change(earlier, later),
+                state[..., start + self.size : start + self.size + self.action_size],
+            ]
+            later = earlier
+        return namespace(state).concatenate(parts, axis=-1)
+
+    def inputs(self, state: Array, action: Array) -> Array:
+        return namespace(state, action).concatenate([self.features(state), action], axis=-1)
+
+    def change(self, before: Array, after: Array) -> Array:
+        xp = namespace(before, after)
+        columns = {index: after[..., index] - before[..., index] for index in self.changing}
+        for index in self.wrapped:
+            columns[index] -= 2 * np.pi * xp.round(columns[index] / (2 * np.pi))
+        for first, second in self.circles:
+            (cos, sin), (next_cos, next_sin) = (
+                (point[..., first], point[..., second]) for point in (before, after)
+            )
+            columns[first] = xp.arctan2(cos * next_sin - sin * next_cos, cos * next_cos + sin * next_sin)
+        return xp.stack(list(columns.values()), axis=-1)
+
+    def advance(self, before: Array, change: Array) -> jax.Array:
+        """The inverse of `change`, within the bounds."""
+        moves = {index: change[..., column] for column, index in enumerate(self.changing)}
+        after = {index: before[..., index] + move for index, move in moves.items()}
+        for index in after:
+            low, high = self.low[index], self.high[index]
+            after[index] = (
+                (after[index] - low) % (2 * np.pi) + low
+                if index in self.wrapped
+                else jnp.clip(after[index], low, high)
+            )
+        for first, second in self.circles:
+            cos, sin = _cos_sin(moves[first])
+            after[first] = before[..., first] * cos - before[..., second] * sin
+            after[second] = before[..., first] * sin + before[..., second] * cos
+        return jnp.stack([after[index] for index in range(self.size)], axis=-1)
+
+    def next_state(self, state: Array, action: Array, change: Array) -> Array:
+        return self.push(state, action, self.advance(self.observation(state), change))
+
+    def saturated(self, observations: np.ndarray) -> np.ndarray:
+        """Which rows sit on a bound, and so show where the plant was stopped rather than where it was going."""
+        free = [
+            index
+            for index in range(self.size)
+            if index not in {*self.wrapped, *itertools.chain(*self.circles)}
+        ]
+        low, high, values = self.low[free], self.high[free], observations[:, free]
+        touching = np.isclose(values, low, rtol=1e-7, atol=0) | np.isclose(values, high, rtol=1e-7, atol=0)
+        return (touching & (low < high)).any(axis=1)
+
+
+def _cos_sin(angle: Array) -> tuple[Array, Array]:
+    if namespace(angle) is np:
+        return np.cos(angle), np.sin(angle)
+    return cos_turns(angle / (2 * np.pi)), cos_turns(angle / (2 * np.pi) - 0.25)
+
+
+def find_coordinates(
+    recordings: list[np.ndarray],
+    low: np.ndarray,
+    high: np.ndarray,
+    action_size: int,
+    angles: tuple[int, ...],
+    history: int,
+) -> Coordinates:
+    """Read from the observations which angles wrap, which pairs lie on the unit circle, and which bounds hold."""
+    observations = np.concatenate(recordings)
+    least, most = observations.min(axis=0), observations.max(axis=0)
+    slack = 1e-6 * np.maximum(np.abs(least), np.abs(most))
+    jumps = np.abs(np.concatenate([np.diff(recording, axis=0) for recording in recordings])).max(axis=0)
+    wrapped = [
+        index
+        for index in angles
+        if jumps[index] > 1.5 * np.pi or abs(high[index] - low[index] - 2 * np.pi) < 0.02
+    ]
+    restarts = np.where((least < -0.5) | ((-4 < low) & (low < -3)), -np.pi, 0.0)
+    # A bound that the plant has passed is none. A far one is kept in any case, so that simulations stay finite.
+    reach = _FAR * (most - least)
+    low = np.maximum(np.where(least < low - slack, -np.inf, low), least - reach)
+    high = np.minimum(np.where(most > high + slack, np.inf, high), most + reach)
+    low[wrapped] = restarts[wrapped]
+    return Coordinates(
+        low, high, action_size, history, angles, tuple(wrapped), _circles(observations, angles)
+    )
+
+
+def _circles(observations: np.ndarray, angles: tuple[int, ...]) -> tuple[tuple[int, ...], ...]:
+    squares = observations**2
+    found: list[tuple[int, ...]] = []
+    for pair in itertools.combinations(range(squares.shape[1]), 2):
+        if set(pair) & {*angles, *itertools.chain(*found)}:
+            continue
+        # A value that stays near one passes with any small partner, unless both must move in step.
+        error = np.sqrt(np.mean((squares[:, pair].sum(axis=1) - 1) ** 2))
+        if error < 0.2 * squares[:, pair].std(axis=0).min():
+            found.append(pair)
+    return tuple(found)

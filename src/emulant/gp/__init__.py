@@ -1,0 +1,1 @@
+"""Gaussian processes: kernels, posteriors, and fitting them with no tuning."""

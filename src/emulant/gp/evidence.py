@@ -1,0 +1,133 @@
+"""The exact GP's evidence and its gradient, by the fastest route on a CPU.
+
+A compiled function builds K; LAPACK factorises and inverts it in place; a second compiled function
+pulls ½(K⁻¹ - ααᵀ) back through the kernel. The output's amplitude is maximised in closed form.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import lapack
+
+from emulant.core.arrays import Array, pad_rows
+from emulant.core.compiling import compiled
+from emulant.core.linalg import cholesky
+from emulant.core.transforms import bend_inside
+from emulant.gp.hyperparameters import Hyperparameters
+from emulant.gp.kernels import Kernel
+
+# The prior variance of the function's overall level, relative to the kernel's mean variance.
+LEVEL_VARIANCE = 1.0
+
+
+class Evaluation(NamedTuple):
+    loss: float  # minus the log evidence, up to a constant
+    gradient: Hyperparameters
+    centre: float  # of the bent outputs
+    amplitude: float  # their sd under a kernel of mean variance one
+    kernel_variance: float  # the mean variance that the kernel was divided by
+
+
+class Targets(NamedTuple):
+    """Outputs in [0, 1] after the bend and centring, with derivatives by the bend's strength."""
+
+    values: np.ndarray
+    centre: float
+    log_slope: float
+    values_change: np.ndarray | None = None
+    log_slope_change: float = 0.0
+
+    @classmethod
+    def of(cls, y: np.ndarray, strength: Array | None) -> "Targets":
+        if strength is None:
+            return cls(y - y.mean(), y.mean(), 0.0)
+        step = 1e-4  # central differences: a compiled derivative would cost more than the whole fit
+        bent, slope = bend_inside(y, np.asarray(strength) + np.array([[0.0], [step], [-step]]))
+        centre, log_slope = bent.mean(axis=1), np.log(slope).sum(axis=1)
+        values = np.asarray(bent) - centre[:, None]
+        changes = (values[1] - values[2]) / (2 * step), (log_slope[1] - log_slope[2]) / (2 * step)
+        return cls(values[0], centre[0], log_slope[0], *changes)
+
+    def strength_gradient(self, values_gradient: np.ndarray) -> np.ndarray | None:
+        if self.values_change is None:
+            return None
+        return np.asarray(values_gradient @ self.values_change - self.log_slope_change)
+
+    def variance(self, energy: float) -> float:
+        """The best amplitude², given yᵀK⁻¹y. Outputs that never moved get one imagined row that did."""
+        return (energy + (np.abs(self.values).max() < 1e-12)) / len(self.values)
+
+
+def mean_variance(kernel: Kernel, x: Array, shares: Array) -> Array:
+    return jnp.sum(shares * (kernel.diagonal(x) + kernel.noise(x)))
+
+
+@compiled
+def _covariance(kernel: Kernel, noise: Array, x: Array, shares: Array) -> tuple[Array, Array]:
+    variance = mean_variance(kernel, x, shares)
+    gain = 1 / variance
+    return gain * kernel(x, x) + LEVEL_VARIANCE + jnp.eye(len(x)) * (noise + gain * kernel.noise(x)), variance
+
+
+@compiled
+def _pull_back(
+    kernel: Kernel, x: Array, shares: Array, triangle: Array, vectors: Array, trace: Array
+) -> Kernel:
+    """The gradient by the kernel's settings, times its mean variance.
+
+    `triangle` is the upper half of K⁻¹, and `vectors` holds α and the diagonal of W = ½(K⁻¹ - ααᵀ).
+    `trace` is the product of W with the normalised kernel. All are zero on padding.
+    """
+    weights, diagonal = vectors
+    # K is symmetric, so one triangle counted twice stands for the whole inverse.
+    sensitivity = triangle * (1 - jnp.eye(len(x)) / 2) - jnp.outer(weights / 2, weights)
+
+    def parts(kernel: Kernel) -> tuple[Array, Array, Array]:
+        return kernel(x, x), kernel.noise(x), mean_variance(kernel, x, shares)
+
+    return jax.vjp(parts, kernel)[1]((sensitivity, diagonal, -trace))[0]
+
+
+class ExactEvidence:
+    """Minus the log evidence of data in the unit cube, as a function of the hyperparameters.
+
+    The compiled parts are padded to `size` rows, so data of several lengths can share them.
+    """
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, size: int | None = None) -> None:
+        self.rows, self._y = len(x), y
+        size = size or self.rows
+        self._inputs = jax.device_put((pad_rows(x, size), (np.arange(size) < self.rows) / self.rows))
+        self._padded = _aligned_zeros(size)
+        self._work = (self._padded if size == self.rows else np.empty((self.rows, self.rows))).T
+
+    def __call__(self, hyperparameters: Hyperparameters) -> Evaluation:
+        rows, (kernel, noise, strength) = self.rows, hyperparameters
+        covariance, kernel_variance = _covariance(kernel, noise, *self._inputs)
+        targets = Targets.of(self._y, strength)
+        factor = cholesky(np.asarray(covariance)[:rows, :rows], out=self._work)
+        solved, ones = lapack.dpotrs(factor, np.array([targets.values, np.ones(rows)]).T, lower=True)[0].T
+        variance = targets.variance(targets.values @ solved)
+        loss = rows / 2 * np.log(variance) + np.log(np.diagonal(factor)).sum() - targets.log_slope
+
+        lapack.dpotri(factor, lower=True, overwrite_c=True)
+        if rows < len(self._padded):
+            self._padded[:rows, :rows] = factor.T
+        vectors = np.zeros((2, len(self._padded)))
+        vectors[:, :rows] = solved / np.sqrt(variance), (np.diagonal(factor) - solved**2 / variance) / 2
+        by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
+        trace = (rows - targets.values @ solved / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
+        by_kernel = _pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
+        kernel_variance = float(np.asarray(kernel_variance))
+        by_kernel = jax.tree.map(lambda leaf: np.asarray(leaf) / kernel_variance, by_kernel)
+        gradient = Hyperparameters(by_kernel, by_noise, targets.strength_gradient(solved / variance))
+        return Evaluation(loss, gradient, targets.centre, np.sqrt(variance), kernel_variance)
+
+
+def _aligned_zeros(size: int) -> np.ndarray:
+    """XLA reads a NumPy array without copying it only if it starts on a 64-byte boundary."""
+    memory = np.zeros(size * size + 8)
+    start = -memory.ctypes.data % 64 // 8
+    return memory[start : start + size * size].reshape(size, size)

@@ -1,0 +1,209 @@
+"""From one output's data to a calibrated emulator in physical units, with no tuning."""
+
+import dataclasses
+from typing import NamedTuple
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from emulant.core.emulator import Moments
+from emulant.core.transforms import OutputMap, Scaling, Transformed, varies
+from emulant.gp.bound import CollapsedBound
+from emulant.gp.evidence import ExactEvidence
+from emulant.gp.exact import ExactGP, check_size
+from emulant.gp.hyperparameters import Hyperparameters, in_unit_cube
+from emulant.gp.kernels import Kernel, Linear
+from emulant.gp.optimise import Optimum, climb
+from emulant.gp.selection import choose_kernel, settings_count
+from emulant.gp.sparse import JITTER, SparseGP, greedy_inducing
+
+# Rows used to compare kernels, to start a named kernel, and to settle hyperparameters. A few thousand
+# pin down a few dozen settings; the posterior then takes every row.
+_SEARCH_ROWS, _START_ROWS, _EXACT_ROWS, _BOUND_ROWS = 1000, 400, 2500, 20_000
+_WARP_NATS = 2.0
+_FOLDS = 8
+
+
+class Fit(NamedTuple):
+    emulator: Transformed
+    kernel: Kernel  # as fitted, on inputs in the unit cube
+    held_out: Moments  # latent predictions of each row from the others
+    refitted: bool  # whether those came with hyperparameters that had not seen the row
+
+
+@dataclasses.dataclass(frozen=True)
+class UnitData:
+    """One output's rows, scaled to the unit cube."""
+
+    x: np.ndarray
+    y: np.ndarray
+    inputs: Scaling
+    outputs: Scaling
+
+    @classmethod
+    def of(cls, x: np.ndarray, y: np.ndarray) -> "UnitData":
+        inputs, outputs = Scaling.of(x), Scaling.of(y)
+        return cls(np.asarray(inputs(x)), np.asarray(outputs(y)), inputs, outputs)
+
+    def take(self, rows: np.ndarray | slice) -> "UnitData":
+        return dataclasses.replace(self, x=self.x[rows], y=self.y[rows])
+
+    def evidence(self, most: int, size: int | None = None) -> ExactEvidence:
+        return ExactEvidence(self.x[:most], self.y[:most], size)
+
+    def defaults(self, kernel: Kernel, warp: bool) -> Hyperparameters:
+        kernel = in_unit_cube(kernel, self.inputs, self.x[:_EXACT_ROWS], self.y[:_EXACT_ROWS])
+        return Hyperparameters(kernel, np.array(1e-3), np.zeros(()) if warp else None)
+
+    def emulator(
+        self, optimum: Optimum, inducing: np.ndarray | None = None, jitter: float = JITTER
+    ) -> Transformed:
+        """The posterior given every row: exact, or sparse at the inducing points."""
+        evaluation, unit = optimum.evaluation, optimum.evaluation.kernel_variance
+        strength = optimum.hyperparameters.output_strength
+        output = OutputMap(self.outputs, strength, evaluation.centre, evaluation.amplitude / np.sqrt(unit))
+        y = output.from_unit(self.y)
+        if inducing is None:
+            return Transformed(ExactGP(optimum.kernel, self.x, y, optimum.noise), self.inputs, output)
+        prior = SparseGP(optimum.kernel, inducing, optimum.noise, jitter * unit)
+        return Transformed(prior.condition(self.x, y), self.inputs, output)
+
+    def leave_one_out(self, emulator: Transformed) -> tuple[Moments, np.ndarray]:
+        """Latent predictions, and the latent values that they predict."""
+        y = np.asarray(emulator.output.from_unit(self.y))
+        latent = emulator.latent
+        return (latent.leave_one_out() if isinstance(latent, ExactGP) else latent.leave_one_out(self.x, y)), y
+
+
+def fit_gp(
+    x: np.ndarray,
+    y: np.ndarray,
+    *,
+    kernel: Kernel | None = None,
+    trend: bool = False,
+    warp: bool = True,
+    inducing: int | None = None,
+    seed: int = 0,
+) -> Fit:
+    """Fit an exact GP, or a sparse one with at most `inducing` points. No kernel means: choose one."""
+    if inducing is None:
+        check_size(len(x))
+    # Sorting first makes subsets and folds, and so the fit, independent of the order of the rows.
+    order = np.lexsort((*x.T, y))[np.random.default_rng(seed).permutation(len(x))]
+    data = UnitData.of(x[order], y[order])
+    # A trend is linear in the user's units only if the output is not bent.
+    optimum = _optimum(data, kernel, warp and not trend and len(y) >= 8 and bool(varies(y)))
+    if trend:
+        optimum = _with_trend(data, optimum)
+    points = None
+    if inducing is not None:
+        optimum, points = _sparse_optimum(data, optimum, inducing)
+    emulator = data.emulator(optimum, points)
+
+    settings = settings_count(optimum.hyperparameters)
+    refit = points is None and 3 <= len(y) < min((20 if kernel is None else 5) * settings, _SEARCH_ROWS / 2)
+    held_out, latent = (
+        _held_out_with_refits(data, optimum, emulator) if refit else data.leave_one_out(emulator)
+    )
+    factor = _calibration(held_out, latent, 0 if refit else settings, bool(varies(y)))
+    restore = np.argsort(order)
+    held_out = Moments(held_out.mean[restore] / factor, held_out.variance[restore], held_out.noise[restore])
+    return Fit(_widened(emulator, factor), optimum.hyperparameters.kernel, held_out, refit)
+
+
+def _optimum(data: UnitData, kernel: Kernel | None, warp: bool) -> Optimum:
+    first = _SEARCH_ROWS if kernel is None else len(data.y) if len(data.y) < 2 * _START_ROWS else _START_ROWS
+    evidence = data.evidence(first)
+    if kernel is None:
+        optimum = choose_kernel(evidence, lambda candidate: data.defaults(candidate, warp))
+    else:
+        optimum = climb(evidence, data.defaults(kernel, warp))
+    if warp:
+        optimum = _without_needless_warp(data.take(slice(first)), evidence, optimum)
+    if len(data.y) > first:
+        optimum = climb(data.evidence(_EXACT_ROWS), optimum.defaults, optimum.hyperparameters, tolerance=0.5)
+    return optimum
+
+
+def _with_trend(data: UnitData, optimum: Optimum) -> Optimum:
+    """Add a linear mean, whose slopes are integrated out under a broad prior: a linear kernel."""
+    slopes = Linear(np.full(data.x.shape[1], 0.1), np.full(data.x.shape[1], 0.5))
+    return climb(
+        data.evidence(_EXACT_ROWS), optimum.defaults._replace(kernel=optimum.defaults.kernel + slopes)
+    )
+
+
+def _without_needless_warp(data: UnitData, evidence: ExactEvidence, warped: Optimum) -> Optimum:
+    defaults, start = (
+        part._replace(output_strength=None) for part in (warped.defaults, warped.hyperparameters)
+    )
+    if abs(warped.hyperparameters.output_strength) < 5:
+        evaluation = evidence(start)
+        loss = warped.loss + evaluation.loss - warped.evaluation.loss
+        return Optimum(start, defaults, loss, evaluation) if loss < warped.loss + _WARP_NATS else warped
+    # Ties at either end of the range, such as many zeros, give a strong warp unbounded evidence.
+    # So it must also predict as well in the user's units.
+    plain = climb(evidence, defaults)
+    errors = []
+    for optimum in (plain, warped):
+        emulator = data.emulator(optimum)
+        predicted = emulator.output.moments(data.leave_one_out(emulator)[0]).mean
+        errors.append(np.abs(data.outputs(predicted) - data.y).mean())
+    return warped if errors[1] < 1.05 * errors[0] and warped.loss + _WARP_NATS < plain.loss else plain
+
+
+def _sparse_optimum(data: UnitData, optimum: Optimum, most: int) -> tuple[Optimum, np.ndarray]:
+    floor = 100 * JITTER
+    tolerance = max(0.01 * optimum.noise, 10 * JITTER * optimum.evaluation.kernel_variance)
+    points = greedy_inducing(optimum.kernel, data.x[:_BOUND_ROWS], most, tolerance)
+    if not varies(data.y):
+        return optimum, points
+    bound = CollapsedBound(data.x[:_BOUND_ROWS], data.y[:_BOUND_ROWS], points)
+    return climb(
+        bound, optimum.defaults, optimum.hyperparameters, noise_floor=floor, tolerance=2.0, max_steps=40
+    ), points
+
+
+def _held_out_with_refits(
+    data: UnitData, optimum: Optimum, emulator: Transformed
+) -> tuple[Moments, np.ndarray]:
+    """Leave-one-out with hyperparameters refitted without the row's fold.
+
+    With few rows to a setting, the settings themselves overfit, and plain leave-one-out flatters.
+    """
+    rows = len(data.y)
+    folds = np.arange(rows) % _FOLDS
+    parts = np.empty((3, rows))
+    latent = np.asarray(emulator.output.from_unit(data.y))
+    for fold in range(min(_FOLDS, rows)):
+        evidence = data.take(folds != fold).evidence(rows, size=rows)
+        other = data.emulator(climb(evidence, optimum.defaults, optimum.hyperparameters, tolerance=0.1))
+        moments, _ = data.leave_one_out(other)
+        # Carry the prediction's median and its one-sd quantiles over to the final emulator's latent scale.
+        reach = np.sqrt(moments.variance + moments.noise)
+        low, middle, high = (
+            emulator.output.from_unit(other.output.to_unit(moments.mean + side * reach))
+            for side in (-1, 0, 1)
+        )
+        gain = ((high - low) / (2 * reach)) ** 2
+        parts[:, folds == fold] = np.array([middle, gain * moments.variance, gain * moments.noise])[
+            :, folds == fold
+        ]
+    return Moments(*parts), latent
+
+
+def _calibration(held_out: Moments, latent: np.ndarray, settings: int, informative: bool) -> float:
+    """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
+
+    It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.
+    """
+    rows = len(latent)
+    squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
+    mean_square = (squares.sum() + 3) / (rows + 3) if informative else 1.0
+    optimism = 1 + 2 * min(settings / rows, 1)
+    return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
+
+
+def _widened(emulator: Transformed, factor: float) -> Transformed:
+    output = dataclasses.replace(emulator.output, amplitude=emulator.output.amplitude * factor)
+    return Transformed(emulator.latent.with_outputs_scaled(1 / factor), emulator.inputs, output)

@@ -1,0 +1,143 @@
+"""The sparse variational Gaussian process (Titsias 2009): the data summarised at inducing points.
+
+With Φ = L⁻¹k(inducing, x) and noise variances N, the data enters only through ΦN⁻¹Φᵀ and ΦN⁻¹y.
+"""
+
+from typing import Self
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emulant.core.arrays import Array, Key, bucket, map_rows, pad_rows
+from emulant.core.compiling import compiled
+from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
+from emulant.core.linalg import blas_threads, cholesky, invert_factor, whitened_norms
+from emulant.gp.exact import check_size
+from emulant.gp.kernels import Kernel
+from emulant.gp.posterior import before_conditioning, draw_posterior, less_explained, whitener_of
+
+JITTER = 1e-10
+_CHUNK = 1024
+
+
+class SparseGP(GaussianEmulator):
+    """Starts as the prior; `condition` adds data, at a cost linear in its rows.
+
+    `jitter` is noise on the inducing values. It bounds the weights of a draw, as float32 needs.
+    """
+
+    kernel: Kernel
+    inducing: Array
+    noise: Array
+    jitter: Array
+    gram: Array = eqx.field(repr=False)  # ΦN⁻¹Φᵀ
+    projection: Array = eqx.field(repr=False)  # ΦN⁻¹y
+    whitener: Array = eqx.field(repr=False)  # L⁻¹
+    spread: Array = eqx.field(
+        repr=False
+    )  # lower triangular; |spread k|² is the variance left at the inducing values
+    weights: Array = eqx.field(repr=False)
+
+    def __init__(
+        self,
+        kernel: Kernel,
+        inducing: Array,
+        noise: Array | float,
+        jitter: Array | float = JITTER,
+        gram: Array | None = None,
+        projection: Array | None = None,
+    ) -> None:
+        self.kernel = kernel
+        self.inducing, self.noise, self.jitter = (
+            np.array(value, np.float64) for value in (inducing, noise, jitter)
+        )
+        points = len(self.inducing)
+        check_size(points)
+        self.gram = np.zeros((points, points)) if gram is None else gram
+        self.projection = np.zeros(points) if projection is None else projection
+        with blas_threads(points):
+            self.whitener = whitener_of(kernel, self.inducing, self.jitter)
+            posterior_whitener = invert_factor(cholesky(np.eye(points) + self.gram))
+            self.spread = np.asfortranarray(posterior_whitener @ self.whitener)
+            self.weights = (posterior_whitener @ self.projection) @ self.spread
+
+    def _prior_terms(self, x: Array) -> tuple[Array, Moments]:
+        return before_conditioning(self.kernel, self.inducing, self.weights, self.noise, x)
+
+    def predict(self, x: Array) -> Moments:
+        cross, prior = self._prior_terms(x)
+        return less_explained(
+            prior, whitened_norms(self.whitener, cross) - whitened_norms(self.spread, cross)
+        )
+
+    def covariance(self, a: Array, b: Array) -> Array:
+        cross_a, cross_b = (self.kernel(self.inducing, points) for points in (a, b))
+        explained, left = (
+            jnp.matmul(part, cross_a).T @ jnp.matmul(part, cross_b) for part in (self.whitener, self.spread)
+        )
+        return self.kernel(a, b) - explained + left
+
+    def condition(self, x: Array, y: Array) -> Self:
+        gram, projection = np.array(self.gram), np.array(self.projection)
+        for start in range(0, len(x), _CHUNK):
+            part = slice(start, start + _CHUNK)
+            cross, prior = self._on_chunks(np.asarray(x[part]))
+            with blas_threads(len(gram)):
+                whitened = self.whitener @ cross.T
+                gram += (whitened / prior.noise) @ whitened.T
+                projection += whitened @ (np.asarray(y[part]) / prior.noise)
+        return type(self)(self.kernel, self.inducing, self.noise, self.jitter, gram, projection)
+
+    def _on_chunks(self, x: np.ndarray) -> tuple[np.ndarray, Moments]:
+        return map_rows(self._prior_terms, x, _CHUNK, smallest=_CHUNK)
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        return _draw(self, key, count, features)
+
+    def with_outputs_scaled(self, factor: float) -> Self:
+        return eqx.tree_at(
+            lambda gp: (gp.projection, gp.weights), self, (factor * self.projection, factor * self.weights)
+        )
+
+    def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> Moments:
+        """Rows that were conditioned on, each predicted from all the others, in closed form."""
+        parts = []
+        for start in range(0, len(x), _CHUNK):
+            cross, prior = self._on_chunks(x[start : start + _CHUNK])
+            left = whitened_norms(self.spread, cross)
+            kept = np.maximum(1 - left / prior.noise, 1e-12)  # one less the row's leverage
+            observed = y[start : start + _CHUNK]
+            missed = np.maximum(prior.variance - whitened_norms(self.whitener, cross), 0)
+            parts.append((observed - (observed - prior.mean) / kept, missed + left / kept, prior.noise))
+        return Moments(*map(np.concatenate, zip(*parts, strict=True)))
+
+
+@compiled
+def _draw(gp: SparseGP, key: Key, count: int, features: int) -> Function:
+    value_key, prior_key = jax.random.split(key)
+    normals = jax.random.normal(value_key, (len(gp.inducing), count), jnp.float32)
+    weights = gp.weights[:, None] + gp.spread.T @ normals
+    return draw_posterior(prior_key, gp.kernel, gp.inducing, gp.whitener, gp.jitter, weights, count, features)
+
+
+@compiled
+def _column(kernel: Kernel, x: Array, point: Array) -> tuple[Array, Array]:
+    return kernel(point, x)[0], kernel.diagonal(x)
+
+
+def greedy_inducing(kernel: Kernel, x: np.ndarray, most: int, tolerance: float) -> np.ndarray:
+    """Rows of x, each where those before leave most variance, until none is left above `tolerance`."""
+    padded = jax.device_put(pad_rows(x, bucket(len(x), _CHUNK)))
+    variance = np.array(_column(kernel, padded, x[:1])[1])[: len(x)]
+    factor = np.empty((min(most, len(x)), len(x)))
+    chosen: list[int] = []
+    with blas_threads(0):
+        while len(chosen) < len(factor) and (not chosen or variance.max() > tolerance):
+            step, row = len(chosen), int(variance.argmax())
+            column = np.asarray(_column(kernel, padded, x[row : row + 1])[0])[: len(x)]
+            factor[step] = (column - factor[:step, row] @ factor[:step]) / np.sqrt(variance[row])
+            variance -= factor[step] ** 2
+            chosen.append(row)
+    return x[chosen]

@@ -1,0 +1,83 @@
+"""Sparse GPs for many outputs, in one structure of fixed size, refitted quickly as data grows.
+
+Simulations evaluate them millions of times, in float32, and must not be compiled again for each trial.
+"""
+
+from typing import NamedTuple
+
+import jax
+import numpy as np
+
+from emulant.core.arrays import pad_rows
+from emulant.core.emulator import Stacked
+from emulant.core.transforms import Transformed
+from emulant.gp.fitting import UnitData
+from emulant.gp.kernels import Kernel
+from emulant.gp.optimise import Optimum, climb
+from emulant.gp.sparse import greedy_inducing
+
+# Float32 draws are sound while the noise sd is at least a thousandth of the signal's.
+NOISE_FLOOR = 1e-6
+_SETTINGS_ROWS = 256
+_CANDIDATE_ROWS = 4096
+
+
+class StackedFit(NamedTuple):
+    emulator: Stacked
+    noise_sd: np.ndarray
+    held_out_sd: np.ndarray  # the root mean square of each output's leave-one-out error
+    optima: list[Optimum]
+
+
+def fit_stacked(
+    x: np.ndarray, y: np.ndarray, kernel: Kernel, previous: StackedFit | None = None, *, exact: bool = False
+) -> StackedFit:
+    """`previous` gives a second start for each output."""
+    spread_first = _farthest_first(x, _SETTINGS_ROWS)
+    tables = [UnitData.of(x[spread_first], column[spread_first]) for column in y.T]
+    starts = [None] * len(tables) if previous is None else previous.optima
+    optima = [_settle(data, kernel, start) for data, start in zip(tables, starts, strict=True)]
+    if exact:
+        members = [data.emulator(optimum) for data, optimum in zip(tables, optima, strict=True)]
+    else:
+        most = 64 if x.shape[1] <= 4 else 128
+        chosen = [_inducing(data, optimum, most) for data, optimum in zip(tables, optima, strict=True)]
+        members = [
+            data.emulator(optimum, pad_rows(inducing, most), NOISE_FLOOR / 10)
+            for data, optimum, inducing in zip(tables, optima, chosen, strict=True)
+        ]
+    noise_sd, held_out_sd = np.transpose(
+        [_errors(data, member) for data, member in zip(tables, members, strict=True)]
+    )
+    return StackedFit(
+        Stacked(jax.tree.map(lambda *leaves: np.stack(leaves), *members)), noise_sd, held_out_sd, optima
+    )
+
+
+def _farthest_first(x: np.ndarray, count: int) -> np.ndarray:
+    """An order of the rows whose first `count` are spread out. A settled plant repeats itself for pages."""
+    unit = (x - x.min(axis=0)) / np.maximum(np.ptp(x, axis=0), 1e-300)
+    distance = np.full(len(x), np.inf)
+    chosen = []
+    for _ in range(min(count, len(x))):
+        chosen.append(int(distance.argmax()))
+        distance = np.minimum(distance, ((unit - unit[chosen[-1]]) ** 2).sum(axis=1))
+        distance[chosen[-1]] = -1
+    return np.concatenate([chosen, np.flatnonzero(distance >= 0)]).astype(int)
+
+
+def _settle(data: UnitData, kernel: Kernel, previous: Optimum | None) -> Optimum:
+    evidence, defaults = data.evidence(_SETTINGS_ROWS, size=_SETTINGS_ROWS), data.defaults(kernel, warp=False)
+    starts = [None] if previous is None else [None, previous.hyperparameters]
+    optima = [climb(evidence, defaults, start, noise_floor=NOISE_FLOOR, tolerance=0.5) for start in starts]
+    return min(optima, key=lambda optimum: optimum.loss)
+
+
+def _inducing(data: UnitData, optimum: Optimum, most: int) -> np.ndarray:
+    return greedy_inducing(optimum.kernel, data.x[:_CANDIDATE_ROWS], most, 0.1 * optimum.noise)
+
+
+def _errors(data: UnitData, member: Transformed) -> tuple[float, float]:
+    held_out, latent = data.leave_one_out(member)
+    gain = float(member.output.scaling.span * member.output.amplitude)
+    return gain * np.sqrt(np.mean(held_out.noise)), gain * np.sqrt(np.mean((held_out.mean - latent) ** 2))
