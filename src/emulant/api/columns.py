@@ -61,7 +61,8 @@ def _parsed(cells: pd.Series) -> np.ndarray:
     """Each cell's number, or NaN."""
     if cells.dtype.kind in "mMc":
         raise EmulantError(
-            f"Column {cells.name!r} holds {cells.dtype} values. Turn them into real numbers, such as seconds elapsed."
+            f"Column {cells.name!r} holds {cells.dtype} values. Turn them into real numbers, such as seconds"
+            " elapsed."
         )
     numeric = cells if cells.dtype.kind in "fiub" else pd.to_numeric(cells.astype(object), errors="coerce")
     return numeric.to_numpy(float, na_value=np.nan)
@@ -98,7 +99,8 @@ def _labels(cells: pd.Series) -> np.ndarray:
     labels = np.array([*texts, ""], object)[codes]
     if (labels == "").any():
         raise EmulantError(
-            f"In {where(cells, int((labels == '').argmax()))}: the cell is empty. Give it a label, or remove the row."
+            f"In {where(cells, int((labels == '').argmax()))}: the cell is empty. Give it a label, or remove"
+            " the row."
         )
     return labels
 
@@ -130,7 +132,8 @@ class Column:
         categories = tuple(sorted(set(_labels(cells))))
         if len(categories) > MAX_CATEGORIES:
             raise EmulantError(
-                f"Column {cells.name!r} has {len(categories):,} different labels; the limit is {MAX_CATEGORIES}. Group them, or leave the column out."
+                f"Column {cells.name!r} has {len(categories):,} different labels; the limit is"
+                f" {MAX_CATEGORIES}. Group them, or leave the column out."
             )
         return cls(str(cells.name), categories)
 
@@ -175,7 +178,8 @@ class Schema:
             names: Sequence[Any] = [find_column(column.name, table) for column in self.inputs]
         elif table.shape[1] != len(self.inputs):
             raise EmulantError(
-                f"X has {table.shape[1]} columns, but the model has {len(self.inputs)} inputs: {', '.join(column.name for column in self.inputs)}."
+                f"X has {table.shape[1]} columns, but the model has {len(self.inputs)} inputs:"
+                f" {', '.join(column.name for column in self.inputs)}."
             )
         else:
             names = list(table.columns)
@@ -205,7 +209,8 @@ class Schema:
             table = table[[find_column(name, table) for name in self.outputs]]
         if table.shape != (rows, len(self.outputs)):
             raise EmulantError(
-                f"y has shape {table.shape}, but {rows} rows of {len(self.outputs)} outputs are needed: one row for each of X."
+                f"y has shape {table.shape}, but {rows} rows of {len(self.outputs)} outputs are needed: one"
+                " row for each of X."
             )
         return np.column_stack([numbers(table[name], gaps=True) for name in table.columns])
 
@@ -230,5 +235,6 @@ def check_pairing(X: Any, y: Any) -> None:
         and X.index.isin(y.index).all()
     ):
         raise EmulantError(
-            "X and y have the same row labels in different orders. Pass y.loc[X.index] to pair them by label, or y.to_numpy() to pair them by position."
+            "X and y have the same row labels in different orders. Pass y.loc[X.index] to pair them by label,"
+            " or y.to_numpy() to pair them by position."
         )

@@ -97,7 +97,7 @@ def learn_controller(
     rng = np.random.default_rng([seed, len(done)])
     changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), exact=model == "exact")
     modeller = Modeller(plant, task, changes, functools.partial(fit_stacked, kernel=Matern52()))
-    learner = Learner(modeller, Pilco(policy, plant.low, plant.high), _starts(starts, plant, rng), rng, done)
+    learner = Learner(modeller, Pilco(policy), _starts(starts, plant, rng), rng, done)
     try:
         _learn(learner, trials, verbose)
     except BaseException as error:
@@ -105,7 +105,8 @@ def learn_controller(
             learner.trials.append(Trial(error.partial, np.nan))
         error.run = _run_of(learner)  # type: ignore[attr-defined]
         error.add_note(
-            f"The {len(learner.trials)} trials so far are kept in this exception's `run`; pass that as resume=."
+            f"The {len(learner.trials)} trials so far are kept in this exception's `run`; pass that as"
+            " resume=."
         )
         raise
     return _run_of(learner)
@@ -127,7 +128,7 @@ def _run_of(learner: Learner) -> ControlRun:
     runner, problem = learner.runner, learner.problem
     if runner is None or problem is None:
         return ControlRun(tuple(learner.trials), None, None)
-    controller = Controller(runner.policy, runner.coordinates, runner.idle_action)
+    controller = Controller(runner.policy, runner.coordinates, runner.actuator)
     return ControlRun(tuple(learner.trials), controller, DynamicsModel(problem.dynamics))
 
 
@@ -143,7 +144,7 @@ def _checked(task: Task, plant: Plant) -> Task:
     for angle in task.angles:
         check_count("Each of angles", angle, 0, len(observation) - 1)
     if task.cost is not None:
-        check_traceable("cost", task.cost, [observation, plant.idle_action])
+        check_traceable("cost", task.cost, [observation, plant.actuator.idle])
     if task.terminal_cost is not None:
         check_traceable("terminal_cost", task.terminal_cost, [observation])
     return task._replace(angles=tuple(sorted(set(task.angles))))
@@ -152,9 +153,10 @@ def _checked(task: Task, plant: Plant) -> Task:
 def _check_own_policy(policy: Any, plant: Plant, task: Task) -> None:
     if not callable(policy) or not any(eqx.is_inexact_array(leaf) for leaf in jax.tree.leaves(policy)):
         raise EmulantError(
-            "policy has no float arrays to train. Give a callable pytree, such as an equinox.Module or a jax.tree_util.Partial."
+            "policy has no float arrays to train. Give a callable pytree, such as an equinox.Module or a"
+            " jax.tree_util.Partial."
         )
-    observations, actions = len(plant.observation_low), len(plant.low)
+    observations, actions = len(plant.observation_low), len(plant.actuator.low)
     check_traceable(
         "policy", policy, [np.zeros(observations + (task.history or 0) * (observations + actions))], actions
     )
@@ -163,13 +165,14 @@ def _check_own_policy(policy: Any, plant: Plant, task: Task) -> None:
 def _resumed(run: ControlRun, plant: Plant) -> list[Trial]:
     if not isinstance(run, ControlRun):
         raise EmulantError(f"resume needs a saved run with its trials, not a {type(run).__name__}.")
-    sizes = len(plant.observation_low), len(plant.low)
+    sizes = len(plant.observation_low), len(plant.actuator.low)
     if any(
         (trial.trajectory.observations.shape[1], trial.trajectory.actions.shape[1]) != sizes
         for trial in run.trials
     ):
         raise EmulantError(
-            f"The run to resume is from another plant: this one has {sizes[0]} observations and {sizes[1]} actions."
+            f"The run to resume is from another plant: this one has {sizes[0]} observations and {sizes[1]}"
+            " actions."
         )
     return list(run.trials)
 

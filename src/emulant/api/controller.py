@@ -14,7 +14,7 @@ class Controller(Runner, Saveable):
 
     def evaluate(self, env: Any, episodes: int = 20, *, seed: int = 0) -> np.ndarray:
         """The environment's return on each of some whole episodes, reset with seeds from `seed` up."""
-        plant = Plant(env)
+        plant = Plant(env, (self.actuator.low, self.actuator.high))
         returns = []
         for episode in range(episodes):
             self.reset()

@@ -49,7 +49,8 @@ class DynamicsModel(Saveable):
     def _checked(self, states: Any, actions: Any, last_time: int) -> tuple[np.ndarray, np.ndarray]:
         if self.dynamics.steps is not None and last_time >= self.dynamics.steps:
             raise EmulantError(
-                f"These dynamics cover steps 0 to {self.dynamics.steps - 1}, not {last_time}. Use fewer steps."
+                f"These dynamics cover steps 0 to {self.dynamics.steps - 1}, not {last_time}. Use fewer"
+                " steps."
             )
         return finite_array("states", states, self.dynamics.state_size), finite_array(
             "actions", actions, self.dynamics.action_size
@@ -79,7 +80,8 @@ class DynamicsModel(Saveable):
         states, actions = self._checked(states, actions, np.shape(np.atleast_2d(actions))[-2] - 1)
         if min(states.ndim, actions.ndim) < 2 or states[..., 1:, 0].shape != actions.shape[:-1]:
             raise EmulantError(
-                f"states has shape {states.shape} and actions {actions.shape}. Give one more state than actions on each path."
+                f"states has shape {states.shape} and actions {actions.shape}. Give one more state than"
+                " actions on each path."
             )
         times = np.arange(actions.shape[-2])[:, None]
         rows = _side_by_side(actions.shape[:-1], states[..., :-1, :], actions, states[..., 1:, :], times)

@@ -104,7 +104,8 @@ def _schema(
     (table, named), (targets, _) = as_table(X, "X", "x"), as_table(y, "y", "y")
     if not table.size or not targets.size:
         raise EmulantError(
-            f"There is nothing to fit: X has shape {table.shape} and y {targets.shape}. Give at least one row, input and output."
+            f"There is nothing to fit: X has shape {table.shape} and y {targets.shape}. Give at least one"
+            " row, input and output."
         )
     named_labels = [categorical] if isinstance(categorical, str) else categorical
     labels = {
@@ -122,12 +123,14 @@ def _schema(
         if is_text:
             categories = inputs[-1].categories or ()
             notes.append(
-                f"{name!r} is taken as categories: {', '.join(categories[:8])}{', ...' * (len(categories) > 8)}."
+                f"{name!r} is taken as categories:"
+                f" {', '.join(categories[:8])}{', ...' * (len(categories) > 8)}."
             )
     width = sum(column.width for column in inputs)
     if not 0 < width <= MAX_INPUTS:
         raise EmulantError(
-            f"X has {width:,} usable inputs, counting each category; the limit is 1 to {MAX_INPUTS}. Choose the inputs that matter."
+            f"X has {width:,} usable inputs, counting each category; the limit is 1 to {MAX_INPUTS}. Choose"
+            " the inputs that matter."
         )
     return table, Schema(
         tuple(inputs),
@@ -167,7 +170,8 @@ def _checked_mean(prior_mean: PriorMean, x: np.ndarray, outputs: int) -> np.ndar
     values = np.asarray(prior_mean(x))
     if not np.isfinite(values).all():
         raise EmulantError(
-            f"The mean function is not finite at the inputs {x[np.argmin(np.isfinite(values))]}. Make it finite there."
+            f"The mean function is not finite at the inputs {x[np.argmin(np.isfinite(values))]}. Make it"
+            " finite there."
         )
     return values
 

@@ -104,7 +104,8 @@ class Model(Saveable):
         for name in [*added, "extrapolating"]:
             if name in table.columns:
                 raise EmulantError(
-                    f"The table already has a column {name!r}, which the predictions would overwrite. Rename or remove it."
+                    f"The table already has a column {name!r}, which the predictions would overwrite. Rename"
+                    " or remove it."
                 )
         prediction = self.predict(table)
         values = np.stack(

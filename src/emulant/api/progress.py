@@ -22,4 +22,7 @@ def trial_line(number: int, total: int, trial: Trial) -> str:
         else f"predicted {trial.predicted:.5g} ± {trial.predicted_sd:.2g}"
     )
     ended = ", ended by the plant" * trial.trajectory.terminated
-    return f"trial {number}/{total}  {predicted:<28} realised {trial.realised:<10.5g} ({len(trial.trajectory.rewards)} steps{ended})"
+    return (
+        f"trial {number}/{total}  {predicted:<28} realised {trial.realised:<10.5g}"
+        f" ({len(trial.trajectory.rewards)} steps{ended})"
+    )

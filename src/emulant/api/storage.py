@@ -8,7 +8,7 @@ from typing import Any
 
 from emulant.api import columns, controller, dynamics, model, run, support, verdict
 from emulant.api.saving import Saveable
-from emulant.control import learning, policies
+from emulant.control import learning, limits, policies
 from emulant.core import emulator, transforms
 from emulant.dynamics import coordinates, emulated, interface
 from emulant.errors import EmulantError
@@ -48,7 +48,9 @@ _TYPES: dict[str, type] = {
     "emulated_dynamics": emulated.EmulatedDynamics,
     "coordinates": coordinates.Coordinates,
     "controller": controller.Controller,
+    "actuator": limits.Actuator,
     "feedback": policies.Feedback,
+    "time_varying": policies.TimeVarying,
     "own_policy": policies.OwnPolicy,
     "linear_law": policies.LinearLaw,
     "network_law": policies.NetworkLaw,

@@ -77,7 +77,8 @@ class OutputVerdict:
         return (
             f"{self.name}: {self.judgement}\n"
             f"  model            {self.model}; noise sd {self.noise_sd:.3g}\n"
-            f"  held-out error   {self.rmse:.3g} RMSE, {100 * self.relative_rmse:.3g}% of the output's sd ({self.method}, {self.rows:,} rows)\n"
+            f"  held-out error   {self.rmse:.3g} RMSE, {100 * self.relative_rmse:.3g}% of the output's sd"
+            f" ({self.method}, {self.rows:,} rows)\n"
             f"  95% intervals    cover {self.coverage:.1%}\n"
             f"  {'outlying ' + row_word + 's':<17}{', '.join(map(str, self.outliers[:_LISTED_ROWS])) or 'none'}{more}"
         )

@@ -137,6 +137,7 @@ def _show(run: Any, returns: Any, output: Path | None, as_json: bool) -> None:
     print(f"Learned a controller from {len(history)} trials ({steps:,} steps).")
     if returns is not None:
         print(
-            f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g}, best {returns.max():.5g})."
+            f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g},"
+            f" best {returns.max():.5g})."
         )
     print("Not saved: give -o policy.emu to keep it." if output is None else f"Saved to {output}.")

@@ -96,7 +96,8 @@ def predict(
     outside = int(rows["extrapolating"].sum())
     if outside:
         print(
-            f"note: {outside:,} of {len(rows):,} rows lie outside the data, and are flagged as extrapolating.",
+            f"note: {outside:,} of {len(rows):,} rows lie outside the data, and are flagged as"
+            " extrapolating.",
             file=sys.stderr,
         )
     if output is not None or not as_json:

@@ -9,7 +9,7 @@ import optax
 
 from emulant.control.objective import Objective
 from emulant.control.policies import Trainable
-from emulant.control.rollout import Paths, Steering, rollout
+from emulant.control.rollout import Paths, rollout
 from emulant.core.arrays import Array
 from emulant.dynamics.interface import Step
 
@@ -32,22 +32,29 @@ class Flight(NamedTuple):
     paths: Paths
     costs: Array
     survival: Array
-    by_action: Array  # each particle's gradient, by the actions that the policy chose
+    by_unit: Array  # each particle's gradient, by the actions in [-1, 1] that the policy chose
 
 
-def fly(
-    policy: Trainable, step: Step, objective: Objective, starts: Array, noise: Array, steering: Steering
-) -> Flight:
-    """The loop is differentiated by its actions alone. `pull_back` then does the law, for all steps at once."""
+def fly(policy: Trainable, step: Step, objective: Objective, batch: Batch, forced: Array) -> Flight:
+    """Take the detours where `forced` (steps, particles, 1) is set.
 
-    def total(added: Array) -> tuple[Array, tuple[Paths, Array, Array]]:
-        paths = rollout(step, policy, starts, noise, steering=steering._replace(added=added))
+    The loop is differentiated by its actions alone. `pull_back` then does the law, for all steps at once.
+    """
+
+    def steer(states: Array, actions: Array, steering: tuple[Array, Array]) -> Array:
+        (forced, nudge), (low, high) = steering, policy.actuator.bounds(states)
+        return jnp.where(
+            forced, policy.actuator.from_unit(states, batch.detours), actions + nudge * (high - low) / 2
+        )
+
+    def total(nudges: Array) -> tuple[Array, tuple[Paths, Array, Array]]:
+        paths = rollout(step, policy, batch.starts, batch.noise, steer=steer, steering=(forced, nudges))
         outcome = objective(paths)
         costs = outcome.guided.sum(axis=0) + outcome.survival[-1] * objective.at_end(paths.states[-1])
         return costs.sum(), (paths, costs, outcome.survival[-1])
 
-    by_action, rest = jax.grad(total, has_aux=True)(steering.added)
-    return Flight(*rest, jnp.where(jnp.isfinite(by_action), by_action * steering.share, 0))
+    by_unit, rest = jax.grad(total, has_aux=True)(jnp.zeros((len(forced), *batch.detours.shape)))
+    return Flight(*rest, jnp.where(jnp.isfinite(by_unit), by_unit, 0))
 
 
 def pull_back(
@@ -80,17 +87,11 @@ def search_direction(policy: Trainable, step: Step, objective: Objective, batch:
     So each particle flies twice through the same plant, once with a random action held at first; where
     that detour pays, the policy is drawn to it, in proportion to the gain.
     """
-    half_range = (policy.high - policy.low) / 2
-    during = (jnp.arange(len(batch.noise))[:, None] < batch.detour_steps)[..., None] * jnp.ones_like(
-        half_range
-    )
+    during = (jnp.arange(len(batch.noise))[:, None] < batch.detour_steps)[..., None]
     forced = jnp.stack([jnp.zeros_like(during), during])
-    steerings = Steering(1 - forced, forced * policy.to_action(batch.detours))
-    flights = jax.lax.map(
-        lambda steering: fly(policy, step, objective, batch.starts, batch.noise, steering), steerings
-    )
+    flights = jax.lax.map(lambda forced: fly(policy, step, objective, batch, forced), forced)
 
-    by_unit = flights.by_action * half_range
+    by_unit = flights.by_unit
     sizes = jnp.sqrt(jnp.sum(by_unit**2, axis=(1, 3), keepdims=True)) + 1e-150
     by_unit *= jnp.minimum(1, _LARGEST_SHARE * jnp.sort(sizes.ravel())[3 * sizes.size // 4] / sizes)
     gains = jnp.nan_to_num(jnp.maximum(flights.costs[0] - flights.costs[1], 0), posinf=0)

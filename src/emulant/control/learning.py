@@ -6,7 +6,7 @@ from typing import NamedTuple, Protocol
 
 import numpy as np
 
-from emulant.control.modelling import Modeller
+from emulant.control.modelling import Modeller, return_sd
 from emulant.control.policies import Policy
 from emulant.control.runner import Runner
 from emulant.control.simulation import Problem, simulate
@@ -57,16 +57,16 @@ class Learner:
     def _prediction(self, trajectory: Trajectory) -> tuple[float, float]:
         if self.problem is None or self.runner is None:
             return np.nan, np.nan
-        start = self.runner.coordinates.start(trajectory.observations[:1], self.runner.idle_action)
+        start = self.runner.coordinates.start(trajectory.observations[:1], self.runner.actuator.idle)
         planned = min(self.modeller.task.steps or self.problem.length, self.problem.length)
         length = max(planned, len(trajectory.rewards)) if trajectory.terminated else len(trajectory.rewards)
-        costs = simulate(self.problem._replace(starts=start), self.runner.policy, length, 64, seed=0).cost
-        return float(-costs.mean()), float(costs.std())
+        simulation = simulate(self.problem._replace(starts=start), self.runner.policy, length, 64, seed=0)
+        return float(-simulation.cost.mean()), return_sd(self.problem.objective.step_cost, simulation)
 
     def redesign(self, final: bool, advance: Callable[[float], None]) -> None:
         problem = self.modeller.problem([trial.trajectory for trial in self.trials], self.starts)
         policy = self.designer(problem, self.rng, final, advance)
         self.problem, self.runner = (
             problem,
-            Runner(policy, problem.coordinates, self.modeller.plant.idle_action),
+            Runner(policy, problem.coordinates, problem.actuator),
         )

@@ -1,6 +1,7 @@
 """From the trials so far to the problem that a controller is designed on."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Protocol
 
@@ -9,8 +10,8 @@ import numpy as np
 from emulant.control.endings import Ending, fit_hazard, is_goal
 from emulant.control.objective import Cost, Objective, StepCost, TerminalCost
 from emulant.control.plant import Plant
-from emulant.control.simulation import Problem
-from emulant.core.arrays import map_rows
+from emulant.control.simulation import Problem, Simulation
+from emulant.core.arrays import Array, map_rows
 from emulant.core.compiling import compiled
 from emulant.core.emulator import Emulator
 from emulant.core.transforms import spread
@@ -74,13 +75,13 @@ class Transitions(NamedTuple):
 
 
 @compiled
-def _costs(step_cost: StepCost, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    return step_cost(states, actions)
+def _costs(step_cost: StepCost, states: Array, actions: Array) -> tuple[Array, Array]:
+    return step_cost(states, actions), step_cost.doubt(states, actions)
 
 
 def _by_row(
     function: Callable[[np.ndarray, np.ndarray], Any], states: np.ndarray, actions: np.ndarray
-) -> np.ndarray:
+) -> Any:
     size = states.shape[1]
     return map_rows(
         lambda rows: function(rows[:, :size], rows[:, size:]), np.hstack([states, actions]), 256, 256
@@ -88,14 +89,25 @@ def _by_row(
 
 
 def step_costs(step_cost: StepCost, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
-    costs = _by_row(lambda states, actions: _costs(step_cost, states, actions), states, actions)
+    costs, _ = _by_row(functools.partial(_costs, step_cost), states, actions)
     if not np.isfinite(costs).all():
         row = int(np.argmin(np.isfinite(costs)))
         observation = step_cost.coordinates.observation(states[row])
         raise EmulantError(
-            f"The cost is {costs[row]} at the observation {observation} and action {actions[row]}. Make it finite there."
+            f"The cost is {costs[row]} at the observation {observation} and action {actions[row]}. Make it"
+            " finite there."
         )
     return costs
+
+
+def return_sd(step_cost: StepCost, simulation: Simulation) -> float:
+    """The spread of a simulated return. A learned reward errs alike from step to step, so its sds add."""
+    states, actions = (
+        part[:, :4].reshape(-1, part.shape[-1])
+        for part in (simulation.paths.states[:-1], simulation.paths.actions)
+    )
+    _, doubts = _by_row(functools.partial(_costs, step_cost), states, actions)
+    return float(np.hypot(simulation.cost.std(), doubts @ simulation.survival[:, :4].ravel() / 4))
 
 
 @dataclasses.dataclass
@@ -112,13 +124,14 @@ class Modeller:
     def problem(self, trials: list[Trajectory], starts: np.ndarray) -> Problem:
         dynamics = self._dynamics(trials)
         coordinates = dynamics.coordinates
-        data = Transitions.of(trials, coordinates, self.plant.idle_action)
+        data = Transitions.of(trials, coordinates, self.plant.actuator.idle)
         length = self._length(trials)
         return Problem(
             dynamics,
             coordinates,
+            self.plant.actuator,
             self._objective(trials, data, coordinates),
-            coordinates.start(starts, self.plant.idle_action),
+            coordinates.start(starts, self.plant.actuator.idle),
             data.states,
             self._choose_horizon(trials, coordinates, length),
             length,
@@ -129,7 +142,7 @@ class Modeller:
         total = trial.rewards.sum()
         if self.task.cost is not None:
             coordinates = Coordinates(
-                self.plant.observation_low, self.plant.observation_high, len(self.plant.low)
+                self.plant.observation_low, self.plant.observation_high, len(self.plant.actuator.low)
             )
             total = -step_costs(
                 StepCost(coordinates, self.task.cost, None), trial.observations[:-1], trial.actions
@@ -184,11 +197,12 @@ class Modeller:
             recordings,
             plant.observation_low,
             plant.observation_high,
-            len(plant.low),
+            len(plant.actuator.low),
             self.task.angles,
             history,
+            plant.actuator.rate is not None,
         )
-        data = Transitions.of(trials, coordinates, plant.idle_action)
+        data = Transitions.of(trials, coordinates, plant.actuator.idle)
         data = data.take(~coordinates.saturated(data.next_observations))
         changes = coordinates.change(coordinates.observation(data.states), data.next_observations)
         size = np.sqrt(np.mean(changes**2, axis=0)) + 1e-300

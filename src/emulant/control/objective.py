@@ -8,6 +8,7 @@ import jax
 import jax.numpy as jnp
 
 from emulant.control.endings import Ending
+from emulant.control.limits import StateLimits
 from emulant.control.rollout import Paths
 from emulant.core.arrays import Array
 from emulant.core.emulator import Predictor
@@ -33,6 +34,12 @@ class StepCost(eqx.Module):
             costs = jax.vmap(self.given)(self.coordinates.observation(flat_states), flat_actions)
         return costs.reshape(states.shape[:-1])
 
+    def doubt(self, states: Array, actions: Array) -> Array:
+        """The sd of the cost of each row, which is zero unless it is learned."""
+        if self.reward is None:
+            return jnp.zeros(len(states))
+        return jnp.sqrt(self.reward.predict(self.coordinates.inputs(states, actions)).variance).reshape(-1)
+
 
 class Outcome(NamedTuple):
     """Each array is (steps, particles)."""
@@ -49,16 +56,31 @@ class Objective(eqx.Module):
     centre: Array  # of the encoded observations so far
     scale: Array
     caution: Array  # the charge for straying from them: positive where plants fail, negative to explore
+    limits: StateLimits | None = None
+
+    def _standardised(self, states: Array) -> Array:
+        coordinates = self.step_cost.coordinates
+        return (coordinates.encode(coordinates.observation(states)) - self.centre) / self.scale
+
+    def _guidance(self, states: Array) -> Array:
+        straying = self.caution * jnp.log1p(jnp.mean(self._standardised(states) ** 2, axis=-1))
+        if self.limits is None:
+            return straying
+        return straying + self.limits.charge(self.step_cost.coordinates.observation(states))
+
+    def stage(self, state: Array, action: Array, steps_left: Array | int) -> Array:
+        """A cost of one state and action, for planners that need a plain sum. It takes endings to be rare."""
+        risks = (
+            ending.hazard(self._standardised(state)) * (ending.final_cost + steps_left * ending.lasting_cost)
+            for ending in self.endings
+        )
+        return self.step_cost(state, action) + self._guidance(state) + sum(risks)
 
     def __call__(self, paths: Paths, survival: Array | float = 1.0) -> Outcome:
-        coordinates = self.step_cost.coordinates
         costs = self.step_cost(paths.states[:-1], paths.actions)
-        standardised = (
-            coordinates.encode(coordinates.observation(paths.states[1:])) - self.centre
-        ) / self.scale
-        straying = self.caution * jnp.log1p(jnp.mean(standardised**2, axis=-1))
+        guidance, standardised = self._guidance(paths.states[1:]), self._standardised(paths.states[1:])
         if not self.endings:
-            return Outcome(costs, costs + straying, jnp.ones_like(costs))
+            return Outcome(costs, costs + guidance, jnp.ones_like(costs))
 
         hazards = jnp.stack([ending.hazard(standardised) for ending in self.endings])
         after = survival * jnp.exp(jnp.cumsum(jnp.log1p(-hazards * (1 - 1e-12)).sum(axis=0), axis=0))
@@ -73,7 +95,7 @@ class Objective(eqx.Module):
             for chance, ending in zip(chances, self.endings, strict=True)
         )
         lost += (1 - survival) * jnp.max(jnp.stack([ending.lasting_cost for ending in self.endings]))
-        return Outcome(cost, cost + lost + straying, after)
+        return Outcome(cost, cost + lost + guidance, after)
 
     def at_end(self, states: Array) -> Array:
         if self.terminal_cost is None:

@@ -56,9 +56,12 @@ def _descend(
             _CONTINUING // 2,
             axis=0,
         )
-        return eqx.filter(
-            _Climber(eqx.tree_at(lambda policy: policy.law, policy, law), adam, ends), eqx.is_array
-        ), None
+        return (
+            eqx.filter(
+                _Climber(eqx.tree_at(lambda policy: policy.law, policy, law), adam, ends), eqx.is_array
+            ),
+            None,
+        )
 
     return jax.lax.scan(update, moving, (batches, rates))[0]
 
@@ -112,19 +115,17 @@ class Pilco:
     """
 
     kind: Any  # the name of a built-in law, or the user's own
-    low: np.ndarray
-    high: np.ndarray
     _incumbent: Trainable | None = None
     _state_size: int = 0
 
     def _fresh(self, problem: Problem, rng: np.random.Generator, lane: int) -> Trainable:
         if not isinstance(self.kind, str):
             # Its parameters are in unknown units, so the race is between learning rates.
-            return OwnPolicy(self.kind, self.low, self.high, 3.0 / 10**lane)
+            return OwnPolicy(self.kind, problem.actuator, 3.0 / 10**lane, problem.coordinates.window_size)
         features = np.asarray(problem.coordinates.features(np.concatenate([problem.visited, problem.starts])))
         centre, scale = spread(features)
-        law = LAWS[self.kind].random(rng, (features - centre) / scale, len(self.low))
-        return Feedback(law, self.low, self.high, problem.coordinates, centre, scale)
+        law = LAWS[self.kind].random(rng, (features - centre) / scale, problem.coordinates.action_size)
+        return Feedback(law, problem.actuator, problem.coordinates, centre, scale)
 
     def __call__(
         self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]

@@ -6,6 +6,7 @@ from typing import Any
 import numpy as np
 from gymnasium.spaces import Box
 
+from emulant.control.limits import Actuator
 from emulant.dynamics.interface import Trajectory
 from emulant.errors import EmulantError
 
@@ -25,7 +26,9 @@ class PlantError(EmulantError):
 class Plant:
     """An environment, seen as flat float64 vectors."""
 
-    def __init__(self, environment: Any) -> None:
+    def __init__(
+        self, environment: Any, action_bounds: tuple[Any, Any] = (-np.inf, np.inf), rate: Any = None
+    ) -> None:
         self.environment = environment
         for role in ("observation", "action"):
             space = getattr(environment, f"{role}_space", None)
@@ -38,17 +41,23 @@ class Plant:
                 )
             if not 0 < space.low.size <= MAX_CHANNELS:
                 raise EmulantError(
-                    f"The {role} has {space.low.size:,} values; the limit is {MAX_CHANNELS}. Use measured states, not images."
+                    f"The {role} has {space.low.size:,} values; the limit is {MAX_CHANNELS}. Use measured"
+                    " states, not images."
                 )
-        self.low, self.high = (
+        low, high = (
             np.ravel(bound).astype(float)
             for bound in (environment.action_space.low, environment.action_space.high)
         )
-        if np.abs([self.low, self.high]).max() > 1e30:
+        self.actuator = Actuator(np.maximum(low, action_bounds[0]), np.minimum(high, action_bounds[1]), rate)
+        if np.abs([self.actuator.low, self.actuator.high]).max() > 1e30:
             raise EmulantError(
-                "The actions are unbounded, so there is no safe size to try. Give the action Box the actuator's finite limits."
+                "The actions are unbounded, so there is no safe size to try. "
+                "Give the action Box the actuator's finite limits, or set action_limits."
             )
-        self.idle_action = np.clip(0.0, self.low, self.high)
+        if np.any(self.actuator.low > self.actuator.high):
+            raise EmulantError(
+                f"action_limits leave no room inside the plant's own, {low} to {high}. Widen them."
+            )
         space = environment.observation_space
         self.observation_low, self.observation_high = (
             np.ravel(bound).astype(float) for bound in (space.low, space.high)
@@ -58,7 +67,8 @@ class Plant:
         observation = np.array(self.environment.reset(seed=seed)[0], float).ravel()
         if observation.shape != self.observation_low.shape or not np.isfinite(observation).all():
             raise PlantError(
-                f"reset() gave the observation {observation}, which is not {len(self.observation_low)} finite numbers. Check the plant."
+                f"reset() gave the observation {observation}, which is not {len(self.observation_low)} finite"
+                " numbers. Check the plant."
             )
         return observation
 
@@ -68,7 +78,7 @@ class Plant:
         terminated = truncated = False
 
         def so_far() -> Trajectory:
-            done = np.reshape(actions, (len(rewards), len(self.low)))
+            done = np.reshape(actions, (len(rewards), len(self.actuator.low)))
             return Trajectory(
                 np.array(observations), done, np.array(rewards), bool(terminated), bool(truncated)
             )
@@ -82,8 +92,8 @@ class Plant:
             if not np.isfinite([*observation, reward]).all():
                 terminated = truncated = False
                 raise PlantError(
-                    f"At step {len(rewards) + 1} the plant returned NaN or infinity (observation {observation}, reward {reward}). "
-                    "Check the plant, or narrow its action bounds.",
+                    f"At step {len(rewards) + 1} the plant returned NaN or infinity (observation"
+                    f" {observation}, reward {reward}). Check the plant, or narrow its action bounds.",
                     so_far(),
                 )
             observations.append(observation)
@@ -100,11 +110,16 @@ class Plant:
 
     def exploration(self, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
         """Random actions with a pink spectrum: white noise averages out before a plant can respond."""
+        actuator, last = self.actuator, self.actuator.idle
         memory = np.exp(-1 / np.array([[0.5], [3.0], [15.0]]))
-        levels = rng.standard_normal((len(memory), len(self.low)))
+        levels = rng.standard_normal((len(memory), len(last)))
 
         def act(observation: np.ndarray) -> np.ndarray:
             levels[:] = memory * levels + np.sqrt(1 - memory**2) * rng.standard_normal(levels.shape)
-            return (self.low + self.high) / 2 + (self.high - self.low) / 2 * np.tanh(0.6 * levels.sum(axis=0))
+            wanted = (
+                actuator.low + (actuator.high - actuator.low) * (1 + np.tanh(0.6 * levels.sum(axis=0))) / 2
+            )
+            last[:] = actuator.clip(last, wanted)
+            return last.copy()
 
         return act

@@ -7,10 +7,10 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
+from emulant.control.limits import Actuator
 from emulant.core.arrays import Array, as_floats, precision
 from emulant.core.emulator import UnitFree
 from emulant.dynamics.coordinates import Coordinates
-
 
 # A plain tanh never quite reaches the bounds, and the best action is often all that the actuator has.
 OVERDRIVE = 1.05
@@ -32,6 +32,18 @@ class OpenLoop(Policy):
 
     def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
         return self.actions[time], memory
+
+
+class TimeVarying(Policy):
+    """gains[t] @ state + offsets[t], clipped to what the actuator allows. Past its last step, that one holds."""
+
+    gains: Array = eqx.field(converter=as_floats)  # (steps, action size, state size)
+    offsets: Array = eqx.field(converter=as_floats)
+    actuator: Actuator
+
+    def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
+        now = jnp.minimum(time, len(self.gains) - 1)
+        return self.actuator.clip(state, self.gains[now] @ state + self.offsets[now]), memory
 
 
 class Law(UnitFree):
@@ -119,8 +131,7 @@ class Trainable(Policy):
     """A function of the state alone, within the action bounds. Training changes the float arrays of `law`."""
 
     law: Any
-    low: Array = eqx.field(converter=as_floats)
-    high: Array = eqx.field(converter=as_floats)
+    actuator: Actuator
     learning_rate: eqx.AbstractVar[Any]
 
     @abstractmethod
@@ -131,11 +142,8 @@ class Trainable(Policy):
     def squash(self, drive: Array) -> Array:
         """Into [-1, 1]."""
 
-    def to_action(self, unit: Array) -> Array:
-        return (self.low + self.high) / 2 + (self.high - self.low) / 2 * unit
-
     def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
-        return self.to_action(self.squash(self.drive(state))), memory
+        return self.actuator.from_unit(state, self.squash(self.drive(state))), memory
 
 
 class Feedback(Trainable):
@@ -161,10 +169,12 @@ class OwnPolicy(Trainable):
     """The user's own pytree, called on the state in physical units, and clipped to the bounds."""
 
     learning_rate: Array = eqx.field(converter=as_floats)
+    inputs: int = eqx.field(static=True)  # how much of the state it takes
 
     def drive(self, state: Array) -> Array:
-        action = jnp.reshape(self.law(state), self.low.shape)
-        return (2 * action - self.low - self.high) / jnp.maximum(self.high - self.low, 1e-300)
+        return self.actuator.to_unit(
+            state, jnp.reshape(self.law(state[: self.inputs]), self.actuator.low.shape)
+        )
 
     def squash(self, drive: Array) -> Array:
         return jnp.clip(drive, -1, 1)

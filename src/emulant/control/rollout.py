@@ -1,5 +1,6 @@
 """The one simulation loop: particles through drawn plants, under a policy."""
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -15,27 +16,27 @@ class Paths(NamedTuple):
     actions: Array  # (steps, particles, action size)
 
 
-class Steering(NamedTuple):
-    """Replaces each action by share · action + added. Both are shaped like `Paths.actions`."""
-
-    share: Array
-    added: Array
-
-
 def rollout(
     step: Step,
     policy: Policy,
     starts: Array,
     noise: Array,
     time: Array | int = 0,
-    steering: Steering | None = None,
+    steer: Callable[[Array, Array, Any], Array] | None = None,
+    steering: Any = None,
 ) -> Paths:
-    """`noise` is (steps, particles, state size)."""
+    """`noise` is (steps, particles, state size).
+
+    `steer(states, actions, this step's slice of steering)` may replace the policy's actions.
+    """
 
     def advance(carry: tuple[Array, Any], now: tuple) -> tuple[tuple[Array, Any], tuple[Array, Array]]:
         (states, memories), (time, noise, steering) = carry, now
-        actions, memories = act_all(policy, memories, states, time)
-        actions = actions if steering is None else steering.share * actions + steering.added
+        # Particles run along the last axis inside the policy, as the CPU's vectors do.
+        actions, memories = jax.vmap(policy.act, in_axes=(0, 1, None), out_axes=(1, 0))(
+            memories, states.T, time
+        )
+        actions = actions.T if steer is None else steer(states, actions.T, steering)
         states = step(states, actions, time, noise)
         return (states, memories), (states, actions)
 
@@ -46,9 +47,3 @@ def rollout(
         advance, (starts, memories), (time + jnp.arange(len(noise)), noise, steering)
     )
     return Paths(jnp.concatenate([starts[None], states]), actions)
-
-
-def act_all(policy: Policy, memories: Any, states: Array, time: Array | int) -> tuple[Array, Any]:
-    """One action for each row of `states`. Particles run along the last axis inside, as the CPU's vectors do."""
-    actions, memories = jax.vmap(policy.act, in_axes=(0, 1, None), out_axes=(1, 0))(memories, states.T, time)
-    return actions.T, memories

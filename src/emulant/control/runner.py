@@ -4,6 +4,7 @@ from typing import Any
 
 import numpy as np
 
+from emulant.control.limits import Actuator
 from emulant.control.policies import Policy
 from emulant.core.arrays import Array
 from emulant.core.compiling import serial
@@ -19,8 +20,8 @@ def _act(policy: Policy, memory: Any, state: Array, time: Array) -> tuple[Array,
 class Runner:
     """Keeps the window of past observations and actions, the clock, and the policy's memory."""
 
-    def __init__(self, policy: Policy, coordinates: Coordinates, idle_action: np.ndarray) -> None:
-        self.policy, self.coordinates, self.idle_action = policy, coordinates, idle_action
+    def __init__(self, policy: Policy, coordinates: Coordinates, actuator: Actuator) -> None:
+        self.policy, self.coordinates, self.actuator = policy, coordinates, actuator
         self.reset()
 
     def reset(self) -> None:
@@ -32,12 +33,14 @@ class Runner:
         observation = np.array(observation, float).ravel()
         if len(observation) != self.coordinates.size or not np.isfinite(observation).all():
             raise EmulantError(
-                f"The policy needs one observation of {self.coordinates.size} finite numbers, not {observation}."
+                f"The policy needs one observation of {self.coordinates.size} finite numbers, not"
+                f" {observation}."
             )
         if self._last is None:
-            state = self.coordinates.start(observation, self.idle_action)
+            state = self.coordinates.start(observation, self.actuator.idle)
         else:
             state = self.coordinates.push(*self._last, observation)
         action, self._memory = _act(self.policy, self._memory, state, np.asarray(self._time))
-        self._last, self._time = (state, np.array(action)), self._time + 1
-        return np.array(action)
+        action = np.asarray(self.actuator.clip(state, np.asarray(action)))
+        self._last, self._time = (state, action), self._time + 1
+        return action.copy()

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import jax
 import numpy as np
 
+from emulant.control.limits import Actuator
 from emulant.control.objective import Objective, Outcome
 from emulant.control.policies import Policy
 from emulant.control.rollout import Paths, rollout
@@ -23,6 +24,7 @@ class Problem(NamedTuple):
 
     dynamics: Dynamics
     coordinates: Coordinates
+    actuator: Actuator
     objective: Objective
     starts: np.ndarray  # (rows, state size)
     visited: np.ndarray  # the states of the trials
@@ -41,7 +43,10 @@ class Simulation(NamedTuple):
 
 @serial
 def _draw(dynamics: Dynamics, seed: Array) -> Step:
-    return in_single_precision(dynamics.draw(jax.random.key(seed), PARTICLES, FEATURES))
+    key = jax.random.key(
+        seed, impl="unsafe_rbg"
+    )  # XLA's own generator compiles a second sooner than Threefry
+    return in_single_precision(dynamics.draw(key, PARTICLES, FEATURES))
 
 
 def draw_plants(problem: Problem, rng: np.random.Generator) -> Step:

@@ -1,6 +1,7 @@
 """How a plant's observations become a state, a model's inputs, and the changes that a model learns.
 
-A state is the latest observation, then `history` pairs of an earlier observation and its action.
+A state is the latest observation, then `history` pairs of an earlier observation and its action, and
+last, where `keeps_action` is set for a limit on its rate, the latest action.
 """
 
 import itertools
@@ -12,7 +13,6 @@ import numpy as np
 
 from emulant.core.arrays import Array, as_floats, namespace
 from emulant.core.trig import cos_turns
-
 
 _FAR = 1000.0
 
@@ -36,13 +36,19 @@ class Coordinates(eqx.Module):
         static=True, default=(), converter=_pairs
     )  # (cosine, sine) pairs
 
+    keeps_action: bool = eqx.field(static=True, default=False)
+
     @property
     def size(self) -> int:
         return self.low.shape[-1]
 
     @property
-    def state_size(self) -> int:
+    def window_size(self) -> int:
         return self.size + self.history * (self.size + self.action_size)
+
+    @property
+    def state_size(self) -> int:
+        return self.window_size + self.keeps_action * self.action_size
 
     @property
     def changing(self) -> list[int]:
@@ -56,13 +62,16 @@ class Coordinates(eqx.Module):
         """The state of a plant that has rested at this observation."""
         xp = namespace(observation, idle_action)
         idle = xp.broadcast_to(idle_action, (*observation.shape[:-1], self.action_size))
-        return xp.concatenate([observation, *[observation, idle] * self.history], axis=-1)
+        return xp.concatenate(
+            [observation, *[observation, idle] * self.history, *[idle] * self.keeps_action], axis=-1
+        )
 
     def push(self, state: Array, action: Array, observation: Array) -> Array:
-        if not self.history:
-            return observation
-        parts = [observation, self.observation(state), action, state[..., self.size :]]
-        return namespace(state, action, observation).concatenate(parts, axis=-1)[..., : state.shape[-1]]
+        xp = namespace(state, action, observation)
+        window = xp.concatenate(
+            [observation, self.observation(state), action, state[..., self.size :]], axis=-1
+        )
+        return xp.concatenate([window[..., : self.window_size], *[action] * self.keeps_action], axis=-1)
 
     def states(self, observations: np.ndarray, actions: np.ndarray, idle_action: np.ndarray) -> np.ndarray:
         states = [self.start(observations[0], idle_action)]
@@ -82,13 +91,15 @@ class Coordinates(eqx.Module):
         """What models and policies see. The past enters as changes, which are far less collinear than values."""
         later = self.observation(state)
         parts = [self.encode(later)]
-        for start in range(self.size, state.shape[-1], self.size + self.action_size):
+        for start in range(self.size, self.window_size, self.size + self.action_size):
             earlier = state[..., start : start + self.size]
             parts += [
                 self.change(earlier, later),
                 state[..., start + self.size : start + self.size + self.action_size],
             ]
             later = earlier
+        if not self.history:
+            parts.append(state[..., self.size :])
         return namespace(state).concatenate(parts, axis=-1)
 
     def inputs(self, state: Array, action: Array) -> Array:
@@ -151,6 +162,7 @@ def find_coordinates(
     action_size: int,
     angles: tuple[int, ...],
     history: int,
+    keeps_action: bool = False,
 ) -> Coordinates:
     """Read from the observations which angles wrap, which pairs lie on the unit circle, and which bounds hold."""
     observations = np.concatenate(recordings)
@@ -169,7 +181,7 @@ def find_coordinates(
     high = np.minimum(np.where(most > high + slack, np.inf, high), most + reach)
     low[wrapped] = restarts[wrapped]
     return Coordinates(
-        low, high, action_size, history, angles, tuple(wrapped), _circles(observations, angles)
+        low, high, action_size, history, angles, tuple(wrapped), _circles(observations, angles), keeps_action
     )
 
 

@@ -79,7 +79,8 @@ def read(path: str | Path, types: Mapping[str, type], like: Any = None) -> Any:
             manifest = json.loads(metadata["emulant"])
             if manifest["version"] > FORMAT_VERSION:
                 raise EmulantError(
-                    f"{path} has format {manifest['version']}, newer than this emulant's {FORMAT_VERSION}. Upgrade emulant."
+                    f"{path} has format {manifest['version']}, newer than this emulant's {FORMAT_VERSION}."
+                    " Upgrade emulant."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
         if metadata["sha256"] != _digest(metadata["emulant"], arrays):
@@ -122,6 +123,6 @@ def _refill(name: str, stored: tuple[np.ndarray, ...], own: list[Any]) -> Any:
         ):
             return eqx.combine(jax.tree.unflatten(structure, stored), rest)
     raise EmulantError(
-        f"The file was saved with your own {name!r}, and files hold no code. "
-        f"Open it in Python with emulant.load(path, like=...), giving a {name!r} with arrays of the same shapes."
+        f"The file was saved with your own {name!r}, and files hold no code. Open it in Python with"
+        f" emulant.load(path, like=...), giving a {name!r} with arrays of the same shapes."
     )

@@ -159,9 +159,12 @@ def _sparse_optimum(data: UnitData, optimum: Optimum, most: int) -> tuple[Optimu
     if not varies(data.y):
         return optimum, points
     bound = CollapsedBound(data.x[:_BOUND_ROWS], data.y[:_BOUND_ROWS], points)
-    return climb(
-        bound, optimum.defaults, optimum.hyperparameters, noise_floor=floor, tolerance=2.0, max_steps=40
-    ), points
+    return (
+        climb(
+            bound, optimum.defaults, optimum.hyperparameters, noise_floor=floor, tolerance=2.0, max_steps=40
+        ),
+        points,
+    )
 
 
 def _held_out_with_refits(

@@ -64,9 +64,10 @@ def climb(
         if len(records) > 6 and records[-6][0] - records[-1][0] < tolerance:
             raise StopIteration
         # The first step is as long as the gradient, which per row is of a sensible size.
-        return loss / evidence.rows, (
-            packing.pack_gradient(vector, evaluation.gradient) + slope
-        ) * stretch / evidence.rows
+        return (
+            loss / evidence.rows,
+            (packing.pack_gradient(vector, evaluation.gradient) + slope) * stretch / evidence.rows,
+        )
 
     first = np.clip(centre if start is None else packing.pack(start), low, high)
     bounds = Bounds(low / stretch, high / stretch)

@@ -1,0 +1,65 @@
+"""Limits on actions, which always hold, and on observations, which hold with a stated probability."""
+
+from typing import NamedTuple
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emulant.core.arrays import Array, as_floats, namespace
+
+
+class Actuator(eqx.Module):
+    """Bounds on each action, and on its change from the last one, which then ends the state."""
+
+    low: Array = eqx.field(converter=as_floats)
+    high: Array = eqx.field(converter=as_floats)
+    rate: Array | None = eqx.field(converter=as_floats, default=None)
+
+    @property
+    def idle(self) -> np.ndarray:
+        """The action taken to precede an episode."""
+        return np.clip(0.0, self.low, self.high)
+
+    def bounds(self, state: Array) -> tuple[Array, Array]:
+        if self.rate is None:
+            return self.low, self.high
+        xp, last = namespace(state, self.low), state[..., -len(self.low) :]
+        return xp.maximum(self.low, last - self.rate), xp.minimum(self.high, last + self.rate)
+
+    def clip(self, state: Array, action: Array) -> Array:
+        return namespace(state, action, self.low).clip(action, *self.bounds(state))
+
+    def from_unit(self, state: Array, unit: Array) -> Array:
+        """Spread [-1, 1] over the actions that are allowed now."""
+        low, high = self.bounds(state)
+        return (low + high) / 2 + (high - low) / 2 * unit
+
+    def to_unit(self, state: Array, action: Array) -> Array:
+        low, high = self.bounds(state)
+        return (2 * action - low - high) / (high - low).clip(1e-100)
+
+
+class StateLimits(NamedTuple):
+    """Bounds on observations, infinite where there are none, and the charge that keeps a design inside them."""
+
+    low: Array
+    high: Array
+    scale: Array  # of each observation
+    margin: Array  # how far inside, in scales, the charge begins
+    weight: Array
+
+    def excess(self, observation: Array) -> Array:
+        """How far, in scales, the worst observation lies outside its bounds. Negative is inside."""
+        return (
+            namespace(observation).maximum(self.low - observation, observation - self.high) / self.scale
+        ).max(axis=-1)
+
+    def charge(self, observation: Array) -> Array:
+        softness = 0.02
+        beyond = (
+            jnp.stack([self.low - observation, observation - self.high]).clip(-1e30) / self.scale
+            + self.margin
+        )
+        return self.weight * softness * jax.nn.softplus(beyond / softness).sum(axis=(0, -1))
