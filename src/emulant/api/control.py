@@ -114,14 +114,21 @@ def learn_controller(
 
 def _learn(learner: Learner, trials: int, verbose: bool) -> None:
     with progress_bar(verbose) as progress:
-        remaining = max(trials - len(learner.trials), 0)
-        bar = progress.add_task("learning", total=remaining + bool(learner.trials))
-        advance = functools.partial(progress.advance, bar)
+        bar = progress.add_task("learning", total=max(trials, len(learner.trials)))
+
+        def redesign(batch: int) -> None:
+            progress.update(bar, completed=len(learner.trials) - batch)
+            learner.redesign(
+                len(learner.trials) >= trials, lambda share: progress.advance(bar, share * batch)
+            )
+
         if learner.trials:
-            learner.redesign(not remaining, advance)
-        for number in range(len(learner.trials) + 1, trials + 1):
-            progress.console.print(trial_line(number, trials, learner.run_trial()))
-            learner.redesign(number == trials, advance)
+            redesign(1)
+        while (done := len(learner.trials)) < trials:
+            batch = min(learner.designer.batch(done, trials), trials - done)
+            for index in range(batch):
+                progress.console.print(trial_line(done + index + 1, trials, learner.run_trial(index)))
+            redesign(batch)
 
 
 def _run_of(learner: Learner) -> ControlRun:

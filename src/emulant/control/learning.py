@@ -2,12 +2,12 @@
 
 import dataclasses
 from collections.abc import Callable
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
 
+from emulant.control.designer import Designer
 from emulant.control.modelling import Modeller, return_sd
-from emulant.control.policies import Policy
 from emulant.control.runner import Runner
 from emulant.control.simulation import Problem, simulate
 from emulant.dynamics.interface import Trajectory
@@ -22,13 +22,6 @@ class Trial(NamedTuple):
     predicted_sd: float = np.nan
 
 
-class Designer(Protocol):
-    def __call__(
-        self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
-    ) -> Policy:
-        """The best policy that it can find. `advance` takes each further share of the work that is done."""
-
-
 @dataclasses.dataclass
 class Learner:
     """Its fields always hold the work so far, so an interruption loses no trial."""
@@ -41,16 +34,17 @@ class Learner:
     problem: Problem | None = None
     runner: Runner | None = None
 
-    def run_trial(self) -> Trial:
+    def run_trial(self, index_in_batch: int) -> Trial:
         plant, task = self.modeller.plant, self.modeller.task
+        actor, seed = self.designer.trial_plan(index_in_batch, self.rng)
         if self.runner is not None:
             self.runner.reset()
-        trajectory = plant.run(
-            self.runner or plant.exploration(self.rng), task.steps, int(self.rng.integers(2**31))
-        )
+        seed = int(self.rng.integers(2**31)) if seed is None else seed
+        trajectory = plant.run(actor or self.runner or plant.exploration(self.rng), task.steps, seed)
         self.trials.append(Trial(trajectory, np.nan))
+        realised = self.modeller.realised_return(trajectory)
         self.trials[-1] = Trial(
-            trajectory, self.modeller.realised_return(trajectory), *self._prediction(trajectory)
+            trajectory, realised, *(self._prediction(trajectory) if actor is None else ())
         )
         return self.trials[-1]
 

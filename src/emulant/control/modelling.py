@@ -133,6 +133,7 @@ class Modeller:
             self._objective(trials, data, coordinates),
             coordinates.start(starts, self.plant.actuator.idle),
             data.states,
+            tuple(trials),
             self._choose_horizon(trials, coordinates, length),
             length,
         )

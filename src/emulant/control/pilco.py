@@ -12,6 +12,7 @@ import jax.numpy as jnp
 import numpy as np
 import optax
 
+from emulant.control.designer import Designer
 from emulant.control.gradient import Batch, search_direction
 from emulant.control.objective import Objective
 from emulant.control.policies import LAWS, Feedback, OwnPolicy, Trainable
@@ -108,7 +109,7 @@ def _rates(steps: int, peak: float) -> np.ndarray:
 
 
 @dataclasses.dataclass
-class Pilco:
+class Pilco(Designer):
     """Races the incumbent against fresh starts, then trains the best two further.
 
     Warm starts alone get stuck, and training can make a policy worse, so untouched ones stay in the race.

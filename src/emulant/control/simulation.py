@@ -13,7 +13,7 @@ from emulant.core.arrays import Array
 from emulant.core.compiling import serial
 from emulant.core.emulator import in_single_precision
 from emulant.dynamics.coordinates import Coordinates
-from emulant.dynamics.interface import Dynamics, Step
+from emulant.dynamics.interface import Dynamics, Step, Trajectory
 
 PARTICLES = 32
 FEATURES = 64
@@ -28,6 +28,7 @@ class Problem(NamedTuple):
     objective: Objective
     starts: np.ndarray  # (rows, state size)
     visited: np.ndarray  # the states of the trials
+    trials: tuple[Trajectory, ...]
     horizon: int  # steps over which gradients are taken
     length: int  # steps in an episode
 

@@ -1,0 +1,30 @@
+"""What a method of control design provides to the loop of trials."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable
+
+import numpy as np
+
+from emulant.control.policies import Policy
+from emulant.control.simulation import Problem
+
+
+class Designer(ABC):
+    @abstractmethod
+    def __call__(
+        self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
+    ) -> Policy:
+        """The best policy that it can find. `advance` takes each further share of the work that is done.
+
+        It is called again with no new trial when state limits must be tightened.
+        """
+
+    def batch(self, done: int, total: int) -> int:
+        """How many trials to run before the next design."""
+        return 1
+
+    def trial_plan(
+        self, index_in_batch: int, rng: np.random.Generator
+    ) -> tuple[Callable[[np.ndarray], np.ndarray] | None, int | None]:
+        """What acts in the next trial, and the seed of its reset. None means the latest policy, and a fresh start."""
+        return None, None
