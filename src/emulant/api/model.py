@@ -2,10 +2,11 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from typing import Any
 
 import jax
+import jax.numpy as jnp
 import numpy as np
 import pandas as pd
 
@@ -13,11 +14,14 @@ from emulant.api.columns import Schema, check_pairing
 from emulant.api.saving import Saveable
 from emulant.api.support import Support
 from emulant.api.verdict import INTERVAL_WIDTH, OutputVerdict, Verdict
-from emulant.core.arrays import Array, bucket, map_rows
-from emulant.core.compiling import compiled
+from emulant.core.arrays import Array, map_rows
+from emulant.core.compiling import for_chunks
 from emulant.core.emulator import Function
+from emulant.core.linalg import THREADED_ROWS
 from emulant.core.transforms import Transformed
 from emulant.errors import EmulantError
+
+_CHUNK_ROWS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,19 +36,34 @@ class Prediction:
     extrapolating: Any
 
 
-@compiled
 def _mean_gradient(emulator: Transformed, x: Array) -> Array:
     return jax.grad(lambda x: emulator.predict(x).mean.sum())(x)
 
 
-@compiled
 def _evaluate(function: Function, x: Array) -> Array:
     return function(x)
 
 
-def _chunk_rows(emulator: Transformed) -> int:
-    """Enough rows to keep BLAS busy, and few enough that their covariances with the data stay near the cache."""
-    return int(np.clip(2**20 // bucket(len(emulator.latent.weights)), 1024, 4096))  # type: ignore[attr-defined]
+def predict_rows(emulator: Transformed, support: Support, x: Array) -> tuple[Array, ...]:
+    """The fields of a `Prediction`, for one output."""
+    moments, low, high = emulator.predict_interval(x, INTERVAL_WIDTH)
+    latent_sd = jnp.sqrt(moments.variance)
+    return (
+        moments.mean,
+        jnp.sqrt(moments.variance + moments.noise),
+        low,
+        high,
+        latent_sd,
+        support.excludes(jnp.asarray(x), latent_sd),
+    )
+
+
+def _predict_blocks(emulator: Transformed, support: Support, x: Array) -> Array:
+    """In blocks whose covariances with the data stay in the cache."""
+    blocks = x.reshape(-1, min(len(x), 256), x.shape[1])
+    return jax.lax.map(
+        lambda block: jnp.stack(predict_rows(emulator, support, block), axis=1), blocks
+    ).reshape(len(x), -1)
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -64,38 +83,36 @@ class Model(Saveable):
     def outputs(self) -> list[str]:
         return list(self.schema.outputs)
 
-    def _map(self, function: Callable[[int, np.ndarray], Any], parsed: np.ndarray) -> Any:
-        """Apply function(output's position, expanded rows) in chunks, and stack the outputs on axis 1."""
+    def _map(
+        self, functions: Iterable[Callable[[np.ndarray], Array]], parsed: np.ndarray, threads: bool = False
+    ) -> np.ndarray:
+        """Apply each output's function to the expanded rows, in chunks, and stack the results on axis 1."""
         if not len(parsed):
             raise EmulantError("X has no rows. Give at least one.")
-        results = [
-            map_rows(
-                lambda rows, output=output: function(output, self.schema.expand(rows)),
-                parsed,
-                _chunk_rows(emulator),
-            )
-            for output, emulator in enumerate(self.emulators)
-        ]
-        return jax.tree.map(lambda *parts: np.stack(parts, axis=1), *results)
 
-    def _predict_rows(self, output: int, x: np.ndarray) -> tuple[np.ndarray, ...]:
-        moments, low, high = jax.device_get(self.emulators[output].predict_interval(x, INTERVAL_WIDTH))
-        latent_sd = np.sqrt(moments.variance)
-        return (
-            moments.mean,
-            np.sqrt(moments.variance + moments.noise),
-            low,
-            high,
-            latent_sd,
-            self.supports[output].excludes(x, latent_sd),
-        )
+        def apply(function: Callable[[np.ndarray], Array]) -> Array:
+            return map_rows(
+                lambda rows: function(self.schema.expand(rows)), parsed, _CHUNK_ROWS, threads=threads
+            )
+
+        return np.stack([apply(function) for function in functions], axis=1)
 
     def predict(self, X: Any) -> Prediction:
         parsed, index = self.schema.parse(X)
-        *fields, outside = self._map(self._predict_rows, parsed)
-        flags = outside.any(axis=1)
+        pairs = zip(self.emulators, self.supports, strict=True)
+        # A small model does best as one compiled piece on each core. A large one spends its time in BLAS.
+        if max(len(emulator.latent.weights) for emulator in self.emulators) < THREADED_ROWS:  # type: ignore[attr-defined]
+            results = self._map((for_chunks(_predict_blocks, *pair) for pair in pairs), parsed, threads=True)
+        else:
+            results = self._map(
+                (lambda x, pair=pair: np.transpose(predict_rows(*pair, x)) for pair in pairs), parsed
+            )
+        mean, sd, low, high, latent_sd = (
+            self.schema.label(results[:, :, field], index) for field in range(5)
+        )
+        flags = results[:, :, 5].any(axis=1)
         flags = pd.Series(flags, index, name="extrapolating") if self.schema.pandas_output else flags
-        return Prediction(*(self.schema.label(field, index) for field in fields), flags)
+        return Prediction(mean, sd, low, high, latent_sd, flags)
 
     def annotate(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with COL_mean, COL_sd, COL_low and COL_high for each output, and `extrapolating`."""
@@ -120,7 +137,7 @@ class Model(Saveable):
         A categorical input has none, and gets NaN.
         """
         parsed, index = self.schema.parse(X)
-        slopes = self._map(lambda output, x: _mean_gradient(self.emulators[output], x), parsed)
+        slopes = self._map((for_chunks(_mean_gradient, emulator) for emulator in self.emulators), parsed)
         slopes = slopes[:, :, [self.schema.positions(position)[0] for position in range(len(self.inputs))]]
         slopes[:, :, [column.categories is not None for column in self.schema.inputs]] = np.nan
         if not self.schema.pandas_output:
@@ -140,7 +157,9 @@ class Model(Saveable):
 
     def _call_drawn(self, functions: list[Function], X: Any) -> Any:
         parsed, index = self.schema.parse(X)
-        return self.schema.label(self._map(lambda output, x: _evaluate(functions[output], x), parsed), index)
+        return self.schema.label(
+            self._map((for_chunks(_evaluate, function) for function in functions), parsed), index
+        )
 
     def _observed(self, X: Any, y: Any) -> list[tuple[np.ndarray, np.ndarray, pd.Index]]:
         """For each output, the rows that have a value for it."""
@@ -174,7 +193,7 @@ class Model(Saveable):
         ):
             if not len(x):
                 raise EmulantError(f"The test set has no value of {fitted.name!r}. Give at least one.")
-            latent = map_rows(emulator.latent.predict, np.asarray(emulator.inputs(x)), _chunk_rows(emulator))
+            latent = map_rows(emulator.latent.predict, np.asarray(emulator.inputs(x)), _CHUNK_ROWS)
             residuals = values - np.asarray(emulator.shift(x))
             verdicts.append(
                 OutputVerdict.of(

@@ -1,6 +1,9 @@
 """Array types, and padding to a few compiled sizes."""
 
+import functools
+import os
 from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
 import equinox as eqx
@@ -31,15 +34,28 @@ def pad_rows(array: np.ndarray, size: int) -> np.ndarray:
 
 
 def map_rows(
-    function: Callable[[np.ndarray], Tree], rows: np.ndarray, chunk: int, smallest: int = 16
+    function: Callable[[np.ndarray], Tree],
+    rows: np.ndarray,
+    chunk: int,
+    smallest: int = 16,
+    threads: bool = False,
 ) -> Tree:
     """Apply a row-wise function in chunks of at most `chunk` rows, which bounds its memory."""
-    parts = []
-    for start in range(0, len(rows), chunk):
-        part = rows[start : start + chunk]
-        result = function(pad_rows(part, min(chunk, bucket(len(part), smallest))))
-        parts.append(jax.tree.map(lambda leaf, size=len(part): np.asarray(leaf)[:size], result))
+    size = min(chunk, bucket(len(rows), smallest))
+
+    def apply(start: int) -> Tree:
+        part = rows[start : start + size]
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[: len(part)], function(pad_rows(part, size)))
+
+    starts = range(0, len(rows), size)
+    parts = workers().map(apply, starts) if threads and len(starts) > 1 else map(apply, starts)
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
+
+
+@functools.cache
+def workers() -> ThreadPoolExecutor:
+    """Compiled code releases the GIL, so serial functions on threads fill the cores."""
+    return ThreadPoolExecutor(min(os.cpu_count() or 1, 8))
 
 
 def cast(tree: Tree, dtype: Any) -> Tree:

@@ -4,12 +4,24 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import equinox as eqx
 import jax
+import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
 with jax.ensure_compile_time_eval():
     _EAGER = get_opaque_trace_state()
+
+_TUNED: dict[str, Any] = {
+    "xla_cpu_prefer_vector_width": 512,
+    # YNNPACK fusions materialise the broadcasts that plain loop fusion keeps in registers.
+    "xla_cpu_experimental_ynn_fusion_type": "",
+}
+_SERIAL = _TUNED | {
+    "xla_cpu_multi_thread_eigen": False,
+    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
+}
+# Its matrix product alone is the faster one, once matrices are of some size.
+_BULK = _SERIAL | {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
 
 
 def is_tracing() -> bool:
@@ -17,30 +29,40 @@ def is_tracing() -> bool:
     return get_opaque_trace_state() != _EAGER
 
 
-_TUNED: dict[str, Any] = {
-    "xla_cpu_prefer_vector_width": 512,
-    # YNNPACK fusions materialise the broadcasts that plain loop fusion keeps in registers.
-    "xla_cpu_experimental_ynn_fusion_type": "",
-}
-_SERIAL: dict[str, Any] = {
-    "xla_cpu_multi_thread_eigen": False,
-    "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
-}
-
-
 @functools.cache
 def _tuning_is_accepted() -> bool:
     """XLA may rename its options in any release, and only speed depends on them."""
     try:
-        jax.jit(lambda: None, compiler_options=_TUNED | _SERIAL).lower().compile()
+        jax.jit(lambda: None, compiler_options=_BULK).lower().compile()
     except jax.errors.JaxRuntimeError:
         return False
     return True
 
 
-def serial(function: Callable[..., Any]) -> Callable[..., Any]:
-    """`compiled` for one core: in a loop of small steps, sharing each one out costs more than it saves."""
-    return compiled(function, _TUNED | _SERIAL)
+def _split(tree: Any) -> tuple[list[Any], tuple[Any, ...], Any]:
+    leaves, structure = jax.tree.flatten(tree)
+    arrays = [leaf if isinstance(leaf, np.ndarray | np.generic | jax.Array) else None for leaf in leaves]
+    return (
+        arrays,
+        tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True)),
+        structure,
+    )
+
+
+@functools.cache
+def _outermost(function: Callable[..., Any], options: tuple[tuple[str, Any], ...]) -> Callable[..., Any]:
+    def on_leaves(arrays: list[Any], constants: tuple[Any, ...], structure: Any, *last: Any) -> Any:
+        leaves = [
+            constant if array is None else array for array, constant in zip(arrays, constants, strict=True)
+        ]
+        arguments, keywords = jax.tree.unflatten(structure, leaves)
+        with jax.default_matmul_precision("highest"):  # a GPU would round float32 products to 10 bits
+            return function(*arguments, *last, **keywords)
+
+    on_leaves.__name__ = function.__name__
+    return jax.jit(
+        on_leaves, static_argnums=(1, 2), compiler_options=dict(options) if _tuning_is_accepted() else None
+    )
 
 
 def compiled(function: Callable[..., Any], options: dict[str, Any] = _TUNED) -> Callable[..., Any]:
@@ -48,30 +70,22 @@ def compiled(function: Callable[..., Any], options: dict[str, Any] = _TUNED) -> 
 
     XLA accepts options on the outermost call only, so inside another transformation it is inlined.
     """
-
-    def on_leaves(arrays: list[Any], constants: tuple[Any, ...], structure: Any) -> Any:
-        leaves = [
-            constant if array is None else array for array, constant in zip(arrays, constants, strict=True)
-        ]
-        arguments, keywords = jax.tree.unflatten(structure, leaves)
-        with jax.default_matmul_precision("highest"):  # a GPU would round float32 products to 10 bits
-            return function(*arguments, **keywords)
-
-    on_leaves.__name__ = function.__name__
-
-    @functools.cache
-    def outermost() -> Callable[..., Any]:
-        return jax.jit(
-            on_leaves, static_argnums=(1, 2), compiler_options=options if _tuning_is_accepted() else None
-        )
+    key = tuple(options.items())
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
         if is_tracing():
             return function(*arguments, **keywords)
-        leaves, structure = jax.tree.flatten((arguments, keywords))
-        arrays = [leaf if eqx.is_array(leaf) else None for leaf in leaves]
-        constants = tuple(leaf if array is None else None for leaf, array in zip(leaves, arrays, strict=True))
-        return outermost()(arrays, constants, structure)
+        return _outermost(function, key)(*_split((arguments, keywords)))
 
     return call
+
+
+def serial(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`compiled` for one core: in a loop of small steps, sharing each one out costs more than it saves."""
+    return compiled(function, _SERIAL)
+
+
+def for_chunks(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
+    """function(*fixed, chunk) as a function of the chunk, for one core, with `fixed` unpacked only once."""
+    return functools.partial(_outermost(function, tuple(_BULK.items())), *_split((fixed, {})))

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import itertools
 from typing import Any
 
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from emulant.core.arrays import Array
 from emulant.core.compiling import is_tracing
 from emulant.errors import EmulantError
 
-_THREADED_ROWS = 700
+THREADED_ROWS = 700
 
 
 @functools.cache
@@ -23,7 +24,7 @@ def _thread_pools() -> ThreadpoolController:
 
 def blas_threads(rows: int) -> contextlib.AbstractContextManager[Any]:
     """One BLAS thread for small matrices, where its idle workers would spin on the cores XLA needs."""
-    if rows >= _THREADED_ROWS:
+    if rows >= THREADED_ROWS:
         return contextlib.nullcontext()
     return _thread_pools().limit(limits=1, user_api="blas")
 
@@ -49,10 +50,15 @@ def invert_factor(factor: np.ndarray) -> np.ndarray:
     return lapack.dtrtri(factor, lower=True, overwrite_c=True)[0]
 
 
-def whitened_norms(whitener: Array, vectors: Array) -> Array:
-    """|L⁻¹v|² for each row v, given the lower triangle L⁻¹. XLA has no triangular product; BLAS does."""
+def whitened_norms(whitener: Array, columns: Array) -> Array:
+    """|L⁻¹v|² for each column v, given the lower triangle L⁻¹."""
     if is_tracing():
-        return jnp.sum(jnp.square(jnp.matmul(vectors, whitener.T)), axis=1)
+        # XLA has no triangular product, but a staircase of blocks skips most of the zeros.
+        edges = np.linspace(0, len(whitener), min(4, 1 + len(whitener) // 96) + 1).astype(int)
+        blocks = (
+            jnp.matmul(whitener[start:end, :end], columns[:end]) for start, end in itertools.pairwise(edges)
+        )
+        return sum(jnp.sum(block**2, axis=0) for block in blocks)
     with blas_threads(len(whitener)):
-        whitened = blas.dtrmm(1.0, whitener, np.asarray(vectors).T, lower=True)
-    return np.einsum("ij,ij->j", whitened, whitened)
+        whitened = blas.dtrmm(1.0, whitener, np.asarray(columns).T, side=1, lower=True, trans_a=True)
+    return np.einsum("ij,ij->i", whitened, whitened)

@@ -4,15 +4,16 @@ A compiled function builds K; LAPACK factorises and inverts it in place; a secon
 pulls ½(K⁻¹ - ααᵀ) back through the kernel. The output's amplitude is maximised in closed form.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.flatten_util import ravel_pytree
 from scipy.linalg import lapack
 
 from emulant.core.arrays import Array, pad_rows
-from emulant.core.compiling import compiled
+from emulant.core.compiling import compiled, serial
 from emulant.core.linalg import cholesky
 from emulant.core.transforms import bend_inside
 from emulant.gp.hyperparameters import Hyperparameters
@@ -24,7 +25,7 @@ LEVEL_VARIANCE = 1.0
 
 class Evaluation(NamedTuple):
     loss: float  # minus the log evidence, up to a constant
-    gradient: Hyperparameters
+    gradient: tuple[Any, ...]  # its leaves, end to end, line up with those of the hyperparameters
     centre: float  # of the bent outputs
     amplitude: float  # their sd under a kernel of mean variance one
     kernel_variance: float  # the mean variance that the kernel was divided by
@@ -64,18 +65,16 @@ def mean_variance(kernel: Kernel, x: Array, shares: Array) -> Array:
     return jnp.sum(shares * (kernel.diagonal(x) + kernel.noise(x)))
 
 
-@compiled
 def _covariance(kernel: Kernel, noise: Array, x: Array, shares: Array) -> tuple[Array, Array]:
     variance = mean_variance(kernel, x, shares)
     gain = 1 / variance
     return gain * kernel(x, x) + LEVEL_VARIANCE + jnp.eye(len(x)) * (noise + gain * kernel.noise(x)), variance
 
 
-@compiled
 def _pull_back(
     kernel: Kernel, x: Array, shares: Array, triangle: Array, vectors: Array, trace: Array
-) -> Kernel:
-    """The gradient by the kernel's settings, times its mean variance.
+) -> Array:
+    """The gradient by the kernel's settings, as one vector.
 
     `triangle` is the upper half of K⁻¹, and `vectors` holds α and the diagonal of W = ½(K⁻¹ - ααᵀ).
     `trace` is the product of W with the normalised kernel. All are zero on padding.
@@ -87,7 +86,8 @@ def _pull_back(
     def parts(kernel: Kernel) -> tuple[Array, Array, Array]:
         return kernel(x, x), kernel.noise(x), mean_variance(kernel, x, shares)
 
-    return jax.vjp(parts, kernel)[1]((sensitivity, diagonal, -trace))[0]
+    (_, _, variance), pull_back = jax.vjp(parts, kernel)
+    return ravel_pytree(pull_back((sensitivity, diagonal, -trace)))[0] / variance
 
 
 class ExactEvidence:
@@ -100,12 +100,14 @@ class ExactEvidence:
         self.rows, self._y = len(x), y
         size = size or self.rows
         self._inputs = jax.device_put((pad_rows(x, size), (np.arange(size) < self.rows) / self.rows))
+        # Waking a second thread takes longer than a small matrix does.
+        self._covariance, self._pull_back = map(serial if size < 200 else compiled, (_covariance, _pull_back))
         self._padded = _aligned_zeros(size)
         self._work = (self._padded if size == self.rows else np.empty((self.rows, self.rows))).T
 
     def __call__(self, hyperparameters: Hyperparameters) -> Evaluation:
         rows, (kernel, noise, strength) = self.rows, hyperparameters
-        covariance, kernel_variance = _covariance(kernel, noise, *self._inputs)
+        covariance, kernel_variance = self._covariance(kernel, noise, *self._inputs)
         targets = Targets.of(self._y, strength)
         factor = cholesky(np.asarray(covariance)[:rows, :rows], out=self._work)
         solved, ones = lapack.dpotrs(factor, np.array([targets.values, np.ones(rows)]).T, lower=True)[0].T
@@ -119,11 +121,11 @@ class ExactEvidence:
         vectors[:, :rows] = solved / np.sqrt(variance), (np.diagonal(factor) - solved**2 / variance) / 2
         by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
         trace = (rows - targets.values @ solved / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
-        by_kernel = _pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
-        kernel_variance = float(np.asarray(kernel_variance))
-        by_kernel = jax.tree.map(lambda leaf: np.asarray(leaf) / kernel_variance, by_kernel)
-        gradient = Hyperparameters(by_kernel, by_noise, targets.strength_gradient(solved / variance))
-        return Evaluation(loss, gradient, targets.centre, np.sqrt(variance), kernel_variance)
+        by_kernel = self._pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
+        gradient = (by_kernel, by_noise, targets.strength_gradient(solved / variance))
+        return Evaluation(
+            loss, gradient, targets.centre, np.sqrt(variance), float(np.asarray(kernel_variance))
+        )
 
 
 def _aligned_zeros(size: int) -> np.ndarray:

@@ -61,7 +61,12 @@ class UnitData:
         """The posterior given every row: exact, or sparse at the inducing points."""
         evaluation, unit = optimum.evaluation, optimum.evaluation.kernel_variance
         strength = optimum.hyperparameters.output_strength
-        output = OutputMap(self.outputs, strength, evaluation.centre, evaluation.amplitude / np.sqrt(unit))
+        output = OutputMap(
+            self.outputs,
+            strength,
+            np.asarray(evaluation.centre),
+            np.asarray(evaluation.amplitude / np.sqrt(unit)),
+        )
         y = output.from_unit(self.y)
         if inducing is None:
             return Transformed(ExactGP(optimum.kernel, self.x, y, optimum.noise), self.inputs, output)
@@ -208,5 +213,5 @@ def _calibration(held_out: Moments, latent: np.ndarray, settings: int, informati
 
 
 def _widened(emulator: Transformed, factor: float) -> Transformed:
-    output = dataclasses.replace(emulator.output, amplitude=emulator.output.amplitude * factor)
+    output = emulator.output._replace(amplitude=np.asarray(emulator.output.amplitude * factor))
     return Transformed(emulator.latent.with_outputs_scaled(1 / factor), emulator.inputs, output)

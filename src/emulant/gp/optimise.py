@@ -41,10 +41,10 @@ def climb(
     start: Hyperparameters | None = None,
     *,
     noise_floor: float = 0.0,
-    tolerance: float = 0.05,
+    tolerance: float = 0.1,
     max_steps: int = 200,
 ) -> Optimum:
-    """L-BFGS-B, until five evaluations in a row gain less than `tolerance` nats between them."""
+    """L-BFGS-B, until four evaluations in a row gain less than `tolerance` nats between them."""
     packing = Packing(defaults)
     centre, widths, reaches = packing.pack(defaults), packing.widths, packing.reaches
     low, high = centre - reaches, centre + reaches
@@ -61,7 +61,7 @@ def climb(
         penalty, slope = prior_penalty(vector - centre, widths)
         loss = evaluation.loss + penalty
         records.append((loss, vector, evaluation) if not records or loss < records[-1][0] else records[-1])
-        if len(records) > 6 and records[-6][0] - records[-1][0] < tolerance:
+        if len(records) > 6 and records[-5][0] - records[-1][0] < tolerance:
             raise StopIteration
         # The first step is as long as the gradient, which per row is of a sensible size.
         return (

@@ -31,9 +31,9 @@ def whitener_of(kernel: Kernel, centres: Array, noise: Array) -> np.ndarray:
 def before_conditioning(
     kernel: Kernel, centres: Array, weights: Array, noise: Array, x: Array
 ) -> tuple[Array, Moments]:
-    """The (rows, centres) covariance, and the posterior mean beside the prior's variances."""
-    cross = kernel(x, centres)
-    return cross, Moments(cross @ weights, kernel.diagonal(x), noise_at(kernel, x, noise))
+    """The (centres, rows) covariance, and the posterior mean beside the prior's variances."""
+    cross = kernel(centres, x)
+    return cross, Moments(weights @ cross, kernel.diagonal(x), noise_at(kernel, x, noise))
 
 
 @compiled

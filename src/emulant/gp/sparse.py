@@ -10,7 +10,7 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 
-from emulant.core.arrays import Array, Key, bucket, map_rows, pad_rows
+from emulant.core.arrays import Array, Key, bucket, pad_rows
 from emulant.core.compiling import compiled
 from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
 from emulant.core.linalg import blas_threads, cholesky, invert_factor, whitened_norms
@@ -83,15 +83,17 @@ class SparseGP(GaussianEmulator):
         gram, projection = np.array(self.gram), np.array(self.projection)
         for start in range(0, len(x), _CHUNK):
             part = slice(start, start + _CHUNK)
-            cross, prior = self._on_chunks(np.asarray(x[part]))
+            cross, prior = self._on_chunk(np.asarray(x[part]))
             with blas_threads(len(gram)):
-                whitened = self.whitener @ cross.T
+                whitened = self.whitener @ cross
                 gram += (whitened / prior.noise) @ whitened.T
                 projection += whitened @ (np.asarray(y[part]) / prior.noise)
         return type(self)(self.kernel, self.inducing, self.noise, self.jitter, gram, projection)
 
-    def _on_chunks(self, x: np.ndarray) -> tuple[np.ndarray, Moments]:
-        return map_rows(self._prior_terms, x, _CHUNK, smallest=_CHUNK)
+    def _on_chunk(self, x: np.ndarray) -> tuple[np.ndarray, Moments]:
+        """For at most one chunk of rows, padded so that any number share one compilation."""
+        terms = self._prior_terms(pad_rows(x, _CHUNK))
+        return jax.tree.map(lambda leaf: np.asarray(leaf)[..., : len(x)], terms)
 
     def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
         return _draw(self, key, count, features)
@@ -105,7 +107,7 @@ class SparseGP(GaussianEmulator):
         """Rows that were conditioned on, each predicted from all the others, in closed form."""
         parts = []
         for start in range(0, len(x), _CHUNK):
-            cross, prior = self._on_chunks(x[start : start + _CHUNK])
+            cross, prior = self._on_chunk(x[start : start + _CHUNK])
             left = whitened_norms(self.spread, cross)
             kept = np.maximum(1 - left / prior.noise, 1e-12)  # one less the row's leverage
             observed = y[start : start + _CHUNK]
