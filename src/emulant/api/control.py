@@ -9,6 +9,7 @@ import gymnasium
 import jax
 import numpy as np
 
+import emulant.problems  # noqa: F401 - registers the built-in plants
 from emulant.api.checks import check_choice, check_count, check_traceable, finite_array
 from emulant.api.controller import Controller
 from emulant.api.dynamics import DynamicsModel

@@ -21,7 +21,7 @@ from emulant.core.linalg import THREADED_ROWS
 from emulant.core.transforms import Transformed
 from emulant.errors import EmulantError
 
-_CHUNK_ROWS = 1024
+_CHUNK_ROWS = 2048
 
 
 @dataclasses.dataclass(frozen=True)

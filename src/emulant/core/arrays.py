@@ -30,6 +30,8 @@ def bucket(rows: int, smallest: int = 16) -> int:
 
 def pad_rows(array: np.ndarray, size: int) -> np.ndarray:
     """Lengthen with copies of the first row: a harmless place to evaluate any function."""
+    if len(array) == size:
+        return array
     return np.concatenate([array, np.broadcast_to(array[:1], (size - len(array), *array.shape[1:]))])
 
 
