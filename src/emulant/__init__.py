@@ -9,11 +9,16 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from emulant.api.control import learn_controller as learn_controller
     from emulant.api.controller import Controller as Controller
+    from emulant.api.export import export as export
     from emulant.api.fit import fit as fit
+    from emulant.api.linear import fit_linear_dynamics as fit_linear_dynamics
+    from emulant.api.linear import mixture_prior as mixture_prior
     from emulant.api.model import Model as Model
     from emulant.api.model import Prediction as Prediction
+    from emulant.api.planning import ilqg as ilqg
     from emulant.api.regressor import Regressor as Regressor
     from emulant.api.storage import load as load
+    from emulant.dynamics.linear import NormalInverseWishart as NormalInverseWishart
     from emulant.errors import EmulantError as EmulantError
     from emulant.errors import EmulantWarning as EmulantWarning
     from emulant.files.tables import read_table as read_table
@@ -29,13 +34,18 @@ _HOMES = {
     "EmulantWarning": "errors",
     "ExactGP": "gp.exact",
     "Model": "api.model",
+    "NormalInverseWishart": "dynamics.linear",
     "Prediction": "api.model",
     "Regressor": "api.regressor",
     "SparseGP": "gp.sparse",
+    "export": "api.export",
     "fit": "api.fit",
+    "fit_linear_dynamics": "api.linear",
+    "ilqg": "api.planning",
     "kernels": "gp.kernels",
     "learn_controller": "api.control",
     "load": "api.storage",
+    "mixture_prior": "api.linear",
     "read_table": "files.tables",
 }
 # `Regressor` needs an optional extra, which `import *` must not demand.

@@ -7,7 +7,7 @@ from typing import Annotated
 import typer
 
 import emulant
-from emulant.cli import control, tables
+from emulant.cli import control, export, tables
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -16,6 +16,7 @@ app = typer.Typer(
 app.command()(control.control)
 app.command()(tables.fit)
 app.command()(tables.predict)
+app.command()(export.export)
 
 
 def _show_version(wanted: bool) -> None:

@@ -1,0 +1,476 @@
+"""Exported files against the library: the NumPy form is imported, and the C form compiled and called."""
+
+import ast
+import ctypes
+import dataclasses
+import json
+import re
+import runpy
+import shutil
+import subprocess
+import sys
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+import pandas as pd
+import pytest
+
+import emulant
+from emulant import EmulantError, kernels
+from emulant.api.columns import Column, Schema
+from emulant.api.support import Support
+from emulant.api.verdict import Verdict
+from emulant.cli.main import main
+from emulant.control.limits import Actuator
+from emulant.control.policies import LAWS, Feedback, OwnPolicy, Policy, TimeVarying
+from emulant.core.transforms import OutputMap, PriorMean, Scaling, Transformed
+from emulant.dynamics.coordinates import Coordinates
+from emulant.files.export import graph
+
+COMPILER = shutil.which("gcc") or shutil.which("cc")
+STRICT = ["-std=c99", "-Wall", "-Wextra", "-pedantic", "-Werror", "-O1"]
+FIELDS = ("mean", "sd", "low", "high", "latent_sd")
+OK, BAD_INPUT, NOT_FINITE = 0, 1, 2
+# The second action's range leaves zero out, so that its idle value is a bound.
+LOW, HIGH, RATE, IDLE = np.array([[-2.0, 1.0], [2.0, 3.0], [0.7, 0.4], [0.0, 1.0]])
+both_formats = pytest.mark.parametrize("format", ["numpy", "c"])
+
+
+def compile_c(output, *arguments):
+    if COMPILER is None:
+        pytest.skip("No C compiler was found, so exported C is not checked.")
+    done = subprocess.run(
+        [COMPILER, *STRICT, *arguments, "-o", output, "-lm"], capture_output=True, text=True
+    )
+    assert done.returncode == 0, done.stderr
+    return output
+
+
+def self_test_status(path):
+    command = (
+        [compile_c(path.with_suffix(""), "-DUNIT_MAIN", path)]
+        if path.suffix == ".c"
+        else [sys.executable, path]
+    )
+    return subprocess.run(command, capture_output=True).returncode
+
+
+def pointer(array):
+    return ctypes.c_void_p(array.ctypes.data)
+
+
+class Compiled:
+    """An export as a shared library. Its struct starts as NaN, and is followed by a guard."""
+
+    def __init__(self, value, folder):
+        written = emulant.export(value, folder / "unit.c")
+        self.library = ctypes.CDLL(compile_c(folder / "unit.so", "-shared", "-fPIC", folder / "unit.c"))
+        self.library.unit_self_test.restype = ctypes.c_double
+        self.struct = np.append(np.full(written.memory_bytes // 8, np.nan), np.full(64, 7.0))
+        assert self.call("self_test") <= written.tolerance
+
+    def call(self, function, *arrays):
+        result = getattr(self.library, f"unit_{function}")(pointer(self.struct), *map(pointer, arrays))
+        assert np.all(self.struct[-64:] == 7.0)
+        return result
+
+    def reset(self):
+        self.call("reset")
+
+    def step(self, observation):
+        action = np.empty(2)
+        return action, self.call("step", np.array(observation, float), action)
+
+    def predict(self, row, outputs):
+        values = np.zeros(5 * outputs + 1)
+        status = self.call("predict", np.array(row, float), values)
+        return values[:-1].reshape(5, outputs), int(values[-1:].view(np.intc)[0]), status
+
+
+def imported(value, folder):
+    emulant.export(value, folder / "unit.py")
+    module = runpy.run_path(str(folder / "unit.py"))
+    assert module["self_test"]() <= 1e-6
+    return module
+
+
+def exported_controller(controller, format, folder):
+    return Compiled(controller, folder) if format == "c" else imported(controller, folder)["Controller"]()
+
+
+def make_controller(kind, history=0, rate=None):
+    """Observes a wrapped angle, a cosine and sine, and a value far from zero."""
+    rng, actuator = np.random.default_rng(1), Actuator(LOW, HIGH, rate)
+    low, high = [-np.pi, -1, -1, -np.inf], [np.pi, 1, 1, np.inf]
+    coordinates = Coordinates(low, high, 2, history, (0,), (0,), ((1, 2),), rate is not None)
+    if kind == "time-varying":
+        gains = rng.normal(size=(12, 2, coordinates.state_size)) * 0.02
+        policy = TimeVarying(gains, rng.normal(size=(12, 2)) + np.array([0, 2]), actuator)
+    elif isinstance(kind, str):
+        features = coordinates.features(
+            coordinates.states(observations(40), rng.uniform(LOW, HIGH, (39, 2)), IDLE)
+        )
+        centre, scale = features.mean(axis=0), features.std(axis=0)
+        law = LAWS[kind].random(rng, (features - centre) / scale, 2)
+        law = jax.tree.map(lambda leaf: leaf + 0.1 * rng.normal(size=leaf.shape), law)
+        policy = Feedback(law, actuator, coordinates, centre, scale)
+    else:
+        policy = OwnPolicy(kind, actuator, 0.01, 4)
+    return emulant.Controller(policy, coordinates, actuator)
+
+
+def observations(steps, seed=2):
+    rng = np.random.default_rng(seed)
+    first, second = rng.normal(size=(2, steps)).cumsum(axis=1) * 1.5
+    wrapped = (first + np.pi) % (2 * np.pi) - np.pi
+    return np.column_stack([wrapped, np.cos(second), np.sin(second), 30 + 5 * rng.normal(size=steps)])
+
+
+def assert_same_actions(controller, exported):
+    for seed in (3, 4):
+        controller.reset()
+        exported.reset()
+        expected = np.array([controller(observation) for observation in observations(20, seed)])
+        actions, statuses = zip(*map(exported.step, observations(20, seed)), strict=True)
+        assert set(statuses) == {OK}
+        assert np.mean((expected > LOW) & (expected < HIGH)) > 0.3
+        np.testing.assert_allclose(actions, expected, rtol=0, atol=1e-9)
+
+
+@both_formats
+@pytest.mark.parametrize("kind", [*LAWS, "time-varying"])
+@pytest.mark.parametrize(("history", "rate"), [(0, None), (2, RATE)], ids=["plain", "history-and-rate"])
+def test_controllers_agree(kind, history, rate, format, tmp_path):
+    controller = make_controller(kind, history, rate)
+    assert_same_actions(controller, exported_controller(controller, format, tmp_path))
+
+
+class Assorted(eqx.Module):
+    """A user's policy that uses what the built-in ones do not."""
+
+    network: eqx.nn.MLP
+    tables: dict
+
+    def __call__(self, state):
+        state = state.at[3].set(state[3] / 30)
+        (cube,) = self.tables.values()
+        batched = jnp.einsum("bij,bj->bi", cube, state.reshape(2, 2)).T.ravel()
+        mixed = (
+            jnp.pad(state[::-1], 1)[np.array([4, 0, 1, 3])] * jax.nn.sigmoid(batched)
+            + jnp.sign(state) * state**3 / 9
+        )
+        picked = state[(state[0] > 0).astype(int)] + (7 * state[1]).astype(int) // 2 / 9 + state[2] % 0.3
+        return (
+            self.network(mixed)
+            + jax.nn.softmax(mixed)[::2]
+            + jnp.array([picked / 3, 1.5 + jnp.prod(state[1:])])
+        )
+
+
+@both_formats
+def test_a_policy_of_ones_own_agrees(format, tmp_path):
+    cube = np.random.default_rng(0).normal(size=(2, 2, 2))
+    controller = make_controller(Assorted(eqx.nn.MLP(4, 2, 8, 1, key=jax.random.key(0)), {'*/ """ é': cube}))
+    assert_same_actions(controller, exported_controller(controller, format, tmp_path))
+
+
+@both_formats
+@pytest.mark.parametrize("kind", ["network", "time-varying"])
+def test_a_bad_observation_gives_the_idle_action_and_is_forgotten(kind, format, tmp_path):
+    controller = make_controller(kind, history=2)
+    exported = exported_controller(controller, format, tmp_path)
+    for step, observation in enumerate(observations(8)):
+        faulty = np.where(np.arange(4) == step % 4, [np.nan, np.inf, -np.inf][step % 3], observation)
+        action, status = exported.step(faulty)
+        assert (status, list(action)) == (BAD_INPUT, list(IDLE))
+        np.testing.assert_allclose(exported.step(observation)[0], controller(observation), atol=1e-9)
+
+
+@both_formats
+def test_the_rate_limit_holds_through_a_fault(format, tmp_path):
+    controller = make_controller(lambda state: jnp.array([9.0, 9.0]), rate=RATE)
+    exported = exported_controller(controller, format, tmp_path)
+    rows = observations(16)
+    rows[6:13] = np.nan
+    actions = np.array([IDLE, *(exported.step(row)[0] for row in rows)])
+    assert np.all(np.abs(np.diff(actions, axis=0)) <= RATE + 1e-12)
+    np.testing.assert_allclose(actions[[6, 13, 14]], [HIGH, IDLE, IDLE + RATE], atol=1e-12)
+
+
+@both_formats
+def test_an_overflow_is_reported_and_leaves_the_history(format, tmp_path):
+    exported = exported_controller(make_controller("network", history=2), format, tmp_path)
+    rows = observations(8)
+    rows[2:4, 1:] = [[1.7e308], [-1.7e308]]
+    actions, statuses = zip(*map(exported.step, rows), strict=True)
+    assert NOT_FINITE in statuses and statuses[-2:] == (OK, OK)
+    assert np.all((np.array(actions) >= LOW) & (np.array(actions) <= HIGH))
+
+
+def test_calling_a_numpy_controller_raises_and_keeps_its_state(tmp_path):
+    controller = make_controller("linear", history=1, rate=RATE)
+    first, second, third = observations(3)
+    controller(first)
+    exported = exported_controller(controller, "numpy", tmp_path)  # mid-episode, which must not disturb it
+    exported(first)
+    for faulty, message in [([np.nan, 0, 0, 0], "not finite"), ([0, 0], "4 numbers")]:
+        with pytest.raises(ValueError, match=message):
+            exported(faulty)
+    for observation in (second, third):
+        np.testing.assert_allclose(exported(observation), controller(observation), atol=1e-9)
+
+
+def make_model(x, y, kernel, noise=1e-4, strength=None, sparse=False, mean=None):
+    """A model with the given settings, which spares a fit."""
+    inputs, output = (
+        Scaling.of(x),
+        OutputMap(Scaling.of(y), strength and np.array(strength), np.array(0.5), np.array(0.3)),
+    )
+    unit, latent = inputs(x), output.to_latent(y)
+    gp = (
+        emulant.SparseGP(kernel, unit[:15], noise).condition(unit, latent)
+        if sparse
+        else emulant.ExactGP(kernel, unit, latent, noise)
+    )
+    schema = Schema(tuple(Column(f"x{index}") for index in range(x.shape[1])), ("y",), False, False, False)
+    emulator = Transformed(gp, inputs, output, mean and PriorMean(mean))
+    return emulant.Model(schema, (emulator,), (Support.of(x, y, np.zeros(1)),), Verdict((), (), "row"))
+
+
+def sample(rows, dims, seed=0):
+    x = np.random.default_rng(seed).uniform(size=(rows, dims))
+    return 100 + 20 * x, 1e3 * np.exp(np.sin(3 * x[:, 0]) + x[:, 1] * x[:, -1])
+
+
+def assert_same_predictions(model, table, format, folder, tolerance=1e-9):
+    prediction, outputs = model.predict(table), len(model.outputs)
+    expected = np.stack(
+        [np.reshape(np.asarray(getattr(prediction, field)), (-1, outputs)) for field in FIELDS], axis=1
+    )
+    if format == "c":
+        compiled = Compiled(model, folder)
+        values, flags, statuses = zip(
+            *(compiled.predict(row, outputs) for row in model.schema.parse(table)[0]), strict=True
+        )
+        assert set(statuses) == {OK}
+    else:
+        found = imported(model, folder)["predict"](table)
+        values, flags = np.stack([getattr(found, field) for field in FIELDS], axis=1), found.extrapolating
+    ranges = [emulator.output.scaling.span for emulator in model.emulators]
+    assert np.max(np.abs(values - expected) / ranges) <= tolerance
+    assert list(flags) == list(prediction.extrapolating) and len(set(flags)) == 2
+
+
+def queries(x):
+    """Training rows, new rows among them, and some beyond."""
+    fresh = sample(40, x.shape[1], seed=1)[0]
+    return np.vstack([x[:20], fresh, fresh[:4] + 15])
+
+
+EVERY_KERNEL = (
+    kernels.Bent(kernels.Matern52([0.5, 0.8, 1.0]), [1.5, 0.0, -2.0])
+    + kernels.Periodic(0.7, 1.2, 0.3).on(0) * kernels.Matern32(0.9).on(2, 0, 1)
+    + (kernels.Linear(2.0, 0.5) + kernels.White(0.01)) * kernels.RBF(1.5)
+    + kernels.Constant(0.2) * kernels.Matern12(2.0).on(1)
+)
+
+
+@both_formats
+@pytest.mark.parametrize(
+    ("dims", "settings"),
+    [
+        pytest.param(3, {"kernel": EVERY_KERNEL, "strength": 2.0}, id="every-kernel-warped"),
+        pytest.param(2, {"kernel": kernels.Matern52(0.5), "sparse": True}, id="sparse"),
+        pytest.param(
+            14, {"kernel": kernels.RBF(3.0), "mean": lambda row: jnp.log(row[0]) * row[1]}, id="wide-own-mean"
+        ),
+    ],
+)
+def test_models_agree(dims, settings, format, tmp_path):
+    x, y = sample(30, dims)
+    assert_same_predictions(make_model(x, y, **settings), queries(x), format, tmp_path)
+
+
+@both_formats
+def test_an_ill_conditioned_model_agrees(format, tmp_path):
+    x, y = sample(150, 2)
+    model = make_model(x, y, kernels.RBF(0.7, 100.0), noise=1e-9)
+    assert np.linalg.cond(model.emulators[0].latent.whitener) ** 2 > 1e13
+    assert_same_predictions(model, queries(x), format, tmp_path, tolerance=1e-6)
+    assert emulant.export(model, tmp_path / "again.c").numbers < 0.55 * len(x) ** 2  # no zeros are stored
+
+
+NAMES = ['a"""; raise SystemExit #\n', "*/ #error ??/ \\", "$body @max {0} °C \u2028"]
+LABELS = ('"); abort(); /*', "6061", "\\\n'''é??)", "x" * 5000)
+
+
+@pytest.fixture(scope="module")
+def fitted():
+    """Two outputs and a category, all with awkward names."""
+    x, y = sample(24, 2)
+    codes = np.arange(24) % 4
+    table = pd.DataFrame({NAMES[0]: x[:, 0], NAMES[1]: np.array(LABELS)[codes], "b": x[:, 1]})
+    outputs = pd.DataFrame({NAMES[2]: y + 100 * codes, "z": x[:, 0] - codes})
+    with pytest.warns(emulant.EmulantWarning, match="categories"):
+        model = emulant.fit(table, outputs, kernel="matern52", warp=False, verbose=False)
+    return model, table.assign(b=table["b"] + np.linspace(0, 30, 24)).iloc[:, ::-1]
+
+
+@both_formats
+def test_a_fitted_table_agrees(fitted, format, tmp_path):
+    assert_same_predictions(*fitted, format, tmp_path, tolerance=1e-6)
+
+
+def test_numpy_model_keeps_text_and_names_bad_rows(fitted, tmp_path):
+    module = imported(fitted[0], tmp_path)
+    assert (module["INPUTS"], module["OUTPUTS"]) == ((*NAMES[:2], "b"), (NAMES[2], "z"))
+    assert module["CATEGORIES"] == {NAMES[1]: LABELS}
+    imports = [
+        node
+        for node in ast.walk(ast.parse((tmp_path / "unit.py").read_text()))
+        if isinstance(node, ast.Import | ast.ImportFrom)
+    ]
+    assert {node.names[0].name for node in imports} == {"collections", "numpy"}
+    good = [110, 6061.0, 110]
+    assert module["predict"](good).mean.shape == (1, 2)
+    for row in (
+        [np.nan, "6061", 1],
+        [1, "6061", -np.inf],
+        [1e200, "6061", 1],
+        [1, "steel", 1],
+        ["x", "6061", 1],
+    ):
+        with pytest.raises(ValueError, match=r"[Rr]ow 1\b"):
+            module["predict"]([good, row])
+    with pytest.raises(ValueError, match="no column"):
+        module["predict"]({"b": 1.0})
+
+
+def test_c_model_keeps_text_and_flags_bad_rows(fitted, tmp_path):
+    compiled = Compiled(fitted[0], tmp_path)
+    names = (ctypes.c_char_p * 3).in_dll(compiled.library, "unit_input_names")
+    categories = (ctypes.POINTER(ctypes.c_char_p) * 3).in_dll(compiled.library, "unit_categories")
+    assert [name.decode() for name in names] == [*NAMES[:2], "b"]
+    assert categories[1][:5] == [*(label.encode() for label in LABELS), None] and not categories[0]
+    for row in (
+        [np.nan, 0, 1],
+        [1, 0, np.inf],
+        [1e200, 0, 1],
+        [1, 4, 1],
+        [1, -1, 1],
+        [1, 0.5, 1],
+        [1, np.nan, 1],
+    ):
+        values, outside, status = compiled.predict(row, 2)
+        assert (status, outside) == (BAD_INPUT, 1) and np.isnan(values).all()
+    assert compiled.predict([110, 3, 110], 2)[2] == OK
+
+
+def test_a_prediction_that_is_not_finite_is_reported(tmp_path):
+    model = make_model(*sample(10, 2), kernels.RBF(1.0), mean=lambda row: jnp.log(row[0]))
+    with pytest.raises(ValueError, match="no finite prediction"):
+        imported(model, tmp_path)["predict"]([-1.0, 110.0])
+    assert Compiled(model, tmp_path).predict([-1.0, 110.0], 1)[1:] == (1, NOT_FINITE)
+
+
+def test_two_exports_link_together_or_share_a_file(tmp_path):
+    emulant.export(make_controller("rbf"), tmp_path / "2nd pump.c")
+    emulant.export(make_controller("linear"), tmp_path / "other.c", name="Valve")
+    (tmp_path / "main.c").write_text(
+        '#include "2nd pump.c"\n#include "other.c"\n'
+        "int main(void) { static emulant_2nd_pump_state a; static Valve_state b;\n"
+        "return !(emulant_2nd_pump_self_test(&a) <= 1e-6 && Valve_self_test(&b) <= VALVE_TOLERANCE); }\n"
+    )
+    sources = [tmp_path / name for name in ("main.c", "2nd pump.c", "other.c")]
+    assert sorted(tmp_path.iterdir()) == sorted(sources)
+    assert re.findall("#include.*", sources[2].read_text()) == ["#include <math.h>"]
+    subprocess.run([compile_c(tmp_path / "together", sources[0])], check=True)
+    for name in ("EMULANT_2ND_PUMP", "VALVE"):
+        sources[0].write_text(f"#define {name}_DECLARATIONS_ONLY\n{sources[0].read_text()}")
+    subprocess.run([compile_c(tmp_path / "apart", *sources)], check=True)
+
+
+@both_formats
+def test_the_self_test_notices_a_changed_number(format, tmp_path):
+    controller, path = make_controller("linear"), tmp_path / ("unit.c" if format == "c" else "unit.py")
+    emulant.export(controller, path)
+
+    assert self_test_status(path) == 0
+    offset = float(controller.policy.law.offset[0])
+    path.write_text(path.read_text().replace(repr(offset), repr(offset + 1e-4)))
+    assert self_test_status(path) == 1
+
+
+@both_formats
+def test_rounding_beyond_the_tolerance_is_announced_and_allowed_for(format, tmp_path):
+    controller = make_controller(lambda state: jnp.sin(1e3 * state[1:3].astype(np.float32)))
+    path = tmp_path / ("unit.c" if format == "c" else "unit.py")
+    with pytest.warns(emulant.EmulantWarning, match="differs from the library"):
+        written = emulant.export(controller, path)
+    assert 1e-6 < written.error < written.tolerance < 20 * written.error
+    assert self_test_status(path) == 0
+
+
+class Planner(Policy):
+    def initial_memory(self):
+        return np.zeros(2)
+
+    def act(self, memory, state, time):
+        return memory, memory + 1
+
+
+def test_refusals_leave_no_file(tmp_path):
+    linear = make_controller("linear")
+    planner = emulant.Controller(Planner(), linear.coordinates, linear.actuator)
+    rounded = make_controller(lambda state: jnp.sin(1e6 * state[1:3].astype(np.float32)))
+    for value, name, options, message in [
+        (planner, "a.c", {}, "Planner carries a plan"),
+        (make_controller(lambda state: jnp.sort(state)[:2]), "a.c", {}, "operation 'sort'"),
+        (rounded, "a.c", {}, "would differ from the library"),
+        ("text", "a.c", {}, "str cannot be exported"),
+        (linear, "a.txt", {}, "which format"),
+        (linear, "a.c", {"format": "rust"}, "numpy"),
+        (linear, "a.py", {"format": "c"}, r"End it in \.c"),
+        (linear, "a.emu", {"format": "numpy"}, r"End it in \.py"),
+        (linear, "a.c", {"name": "a;b"}, "C symbol"),
+        (linear, "missing/a.c", {}, "does not exist"),
+    ]:
+        with pytest.raises(EmulantError, match=message):
+            emulant.export(value, tmp_path / name, **options)
+    assert not list(tmp_path.iterdir())
+
+
+def test_a_model_past_the_size_limit_is_refused(tmp_path):
+    model = make_model(*sample(10, 2), kernels.RBF(1.0))
+    rows = int(np.sqrt(2 * graph.MAX_NUMBERS))
+    parts = (np.zeros((rows, 2)), np.zeros(rows), np.eye(rows))
+    large = eqx.tree_at(
+        lambda part: (part.latent.x, part.latent.weights, part.latent.whitener), model.emulators[0], parts
+    )
+    with pytest.raises(EmulantError, match=r"the limit is 2,100,000.*sparse"):
+        emulant.export(dataclasses.replace(model, emulators=(large,)), tmp_path / "large.c")
+
+
+def test_the_command(tmp_path, monkeypatch, capsys):
+    def run(*arguments):
+        monkeypatch.setattr(sys, "argv", ["emulant", "export", *arguments])
+        with pytest.raises(SystemExit) as stop:
+            main()
+        return stop.value.code, *capsys.readouterr()
+
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr("emulant.cli.export.keep_compilations", lambda: None)
+    make_controller("linear").save("policy.emu")
+    status, printed, _ = run("policy.emu", "--format", "numpy", "-o", "policy.py", "--json")
+    assert status == 0 and json.loads(printed)["error"] == runpy.run_path("policy.py")["self_test"]()
+    status, printed, _ = run("policy.emu", "--format", "c", "-o", "policy.c")
+    assert status == 0 and "-DPOLICY_MAIN" in printed
+    for arguments in (
+        ["policy.emu", "-o", "policy.emu"],
+        ["none.emu", "-o", "a.c"],
+        ["policy.c", "-o", "a.c"],
+    ):
+        status, printed, message = run(*arguments)
+        assert (status, printed) == (2, "") and message.startswith("error: ") and message.count("\n") == 1
