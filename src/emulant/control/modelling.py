@@ -14,7 +14,7 @@ from emulant.control.simulation import Problem, Simulation
 from emulant.core.arrays import Array, map_rows
 from emulant.core.compiling import compiled
 from emulant.core.emulator import Emulator
-from emulant.core.transforms import spread
+from emulant.core.transforms import Scaling
 from emulant.dynamics.coordinates import Coordinates, find_coordinates
 from emulant.dynamics.emulated import EmulatedDynamics, Physics, known_change
 from emulant.dynamics.interface import Trajectory
@@ -174,7 +174,8 @@ class Modeller:
         )
         wanted = next((horizon for horizon in _HORIZONS if horizon >= 3.5 * crossing), _HORIZONS[-1])
         self._horizon = max(self._horizon, wanted)
-        return min(self.task.horizon or self._horizon, length)
+        # An episode that is only a little longer is taken whole.
+        return min(self.task.horizon or (length if length <= 1.5 * self._horizon else self._horizon), length)
 
     def _dynamics(self, trials: list[Trajectory]) -> EmulatedDynamics:
         """With the shortest history that a longer one does not clearly beat."""
@@ -232,7 +233,7 @@ class Modeller:
         step_cost = self._step_cost(data, coordinates)
         costs = step_costs(step_cost, data.states, data.actions)
         encoded = np.asarray(coordinates.encode(np.concatenate([trial.observations for trial in trials])))
-        centre, scale = encoded.mean(axis=0), 2 * spread(encoded)[1]
+        centre, scale = encoded.mean(axis=0), Scaling.of(encoded).span / 3
         stake = max(np.ptp(costs), abs(costs.mean())) or 1.0
 
         goals = np.zeros(len(costs), bool)

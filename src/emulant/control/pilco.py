@@ -1,9 +1,8 @@
 """Monte Carlo PILCO: gradient descent on the cost of particles, each following its own drawn plant."""
 
 import dataclasses
-import os
+import itertools
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import equinox as eqx
@@ -17,15 +16,17 @@ from emulant.control.gradient import Batch, search_direction
 from emulant.control.objective import Objective
 from emulant.control.policies import LAWS, Feedback, OwnPolicy, Trainable
 from emulant.control.simulation import PARTICLES, Problem, draw_plants, simulate
-from emulant.core.arrays import Array, cast
+from emulant.core.arrays import Array, cast, workers
 from emulant.core.compiling import serial
 from emulant.core.emulator import in_single_precision
-from emulant.core.transforms import spread
+from emulant.core.transforms import Scaling
 from emulant.dynamics.interface import Step
 
-E = lambda k, v: type(v)(os.environ.get(k, v))
-_RACERS = E("RACE", 4)
-_SPRINT_STEPS, _POLISH_STEPS, _FINAL_STEPS = E("S1", 100), E("S2", 100), E("S3", 400)
+_RACERS = 4
+_SPRINT_STEPS, _ROUND_STEPS, _FINAL_STEPS = 100, 100, 300
+_EXTRA_ROUNDS = 5
+# A round that gains this share of what control has gained in all earns another.
+_WORTHWHILE = 0.01
 _STEPS_PER_DRAW = 10
 _CONTINUING = PARTICLES // 4
 _ADAM = optax.scale_by_adam(b2=0.99)
@@ -77,7 +78,7 @@ def _batches(problem: Problem, rng: np.random.Generator) -> Batch:
         detours=np.clip(
             rng.uniform(-4, 4, (*shape, problem.coordinates.action_size)), -1, 1
         ),  # mostly at full effort
-        detour_steps=rng.integers(1, 2 + problem.horizon // 3, shape),
+        detour_steps=rng.integers(1, 2 + problem.horizon // 4, shape),
     )
 
 
@@ -108,73 +109,81 @@ def _rates(steps: int, peak: float) -> np.ndarray:
     )
 
 
+def fresh_policy(kind: Any, problem: Problem, rng: np.random.Generator, own_rate: float = 1.0) -> Trainable:
+    """`kind` is the name of a built-in law, or the user's own."""
+    if not isinstance(kind, str):
+        return OwnPolicy(kind, problem.actuator, own_rate, problem.coordinates.window_size)
+    visited, starts = (np.asarray(problem.coordinates.features(states)) for states in (problem.visited, problem.starts))
+    features = np.concatenate([visited, starts])
+    # Exploration may drift far to one side, so the starts give the centre. Ranges, unlike sds, do not
+    # shrink while a plant sits still.
+    centre, scale = starts.mean(axis=0), Scaling.of(features).span / 6
+    law = LAWS[kind].random(rng, (features - centre) / scale, problem.coordinates.action_size)
+    return Feedback(law, problem.actuator, problem.coordinates, centre, scale)
+
+
+class _Entry(NamedTuple):
+    score: float
+    policy: Trainable
+
+
+class _Race:
+    """Trains and scores policies side by side, one to a core. Results do not depend on the number of cores."""
+
+    def __init__(self, problem: Problem, rng: np.random.Generator, advance: Callable[[float], None], planned_steps: int) -> None:
+        self._problem, self._rng, self._seed = problem, rng, int(rng.integers(2**31))
+        self._advance, self._ticks, self._planned = advance, itertools.count(1), planned_steps // _STEPS_PER_DRAW
+        self.stopped = False
+
+    def _tick(self) -> None:
+        if self.stopped:
+            raise InterruptedError
+        self._advance((next(self._ticks) <= self._planned) / self._planned)
+
+    def entry(self, policy: Trainable) -> _Entry:
+        length = min(self._problem.length, 4 * self._problem.horizon)
+        score = simulate(self._problem, policy, length, 128, self._seed).guided.mean()
+        return _Entry(float(np.nan_to_num(score, nan=np.inf)), policy)
+
+    def leaders(self, policies: Sequence[Trainable], rates: np.ndarray, standing: Sequence[_Entry]) -> list[_Entry]:
+        """The best two of these policies, trained, and of the `standing` entries."""
+
+        def run(policy: Trainable, rng: np.random.Generator) -> _Entry:
+            return self.entry(_train(policy, self._problem, rates, rng, self._tick))
+
+        entries = [*workers().map(run, policies, self._rng.spawn(len(policies))), *standing]
+        return sorted(entries, key=lambda entry: entry.score)[:2]
+
+
 @dataclasses.dataclass
 class Pilco(Designer):
-    """Races the incumbent against fresh starts, then trains the best two further.
+    """Races the incumbent against fresh starts, then trains the best two for as long as that pays.
 
-    Warm starts alone get stuck, and training can make a policy worse, so untouched ones stay in the race.
+    Warm starts alone get stuck, and training can make a policy worse, so the best so far stays in the race.
     """
 
-    kind: Any  # the name of a built-in law, or the user's own
+    kind: Any
     _incumbent: Trainable | None = None
     _state_size: int = 0
 
-    def _fresh(self, problem: Problem, rng: np.random.Generator, lane: int) -> Trainable:
-        if not isinstance(self.kind, str):
-            # Its parameters are in unknown units, so the race is between learning rates.
-            return OwnPolicy(self.kind, problem.actuator, 3.0 / 10**lane, problem.coordinates.window_size)
-        features = np.asarray(problem.coordinates.features(np.concatenate([problem.visited, problem.starts])))
-        centre, scale = spread(features)
-        law = LAWS[self.kind].random(rng, (features - centre) / scale, problem.coordinates.action_size)
-        return Feedback(law, problem.actuator, problem.coordinates, centre, scale)
-
-    def __call__(
-        self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
-    ) -> Trainable:
-        kept = (
-            [self._incumbent]
-            if self._incumbent is not None and self._state_size == problem.starts.shape[1]
-            else []
-        )
-        racers = kept + [self._fresh(problem, rng, lane) for lane in rng.permutation(_RACERS)[len(kept) :]]
-        sprint, polish = _rates(_SPRINT_STEPS, 1.0), _rates(_FINAL_STEPS if final else _POLISH_STEPS, 0.5)
-        share = _STEPS_PER_DRAW / (_RACERS * len(sprint) + 2 * len(polish))
-        score_seed = int(rng.integers(2**31))
-
-        def score(policy: Trainable) -> float:
-            return simulate(
-                problem, policy, min(problem.length, 4 * problem.horizon), 128, score_seed
-            ).guided.mean()
-
-        # Each search runs on one core and releases the GIL. Results do not depend on the number of threads.
-        pool = ThreadPoolExecutor(min(_RACERS, os.cpu_count() or 1))
-        stopped: list[bool] = []
-
-        def tick() -> None:
-            if stopped:
-                raise InterruptedError
-            advance(share)
-
-        def trained(policies: Sequence[Trainable], rates: np.ndarray) -> list[Trainable]:
-            return list(
-                pool.map(
-                    lambda policy, rng: _train(policy, problem, rates, rng, tick),
-                    policies,
-                    rng.spawn(len(policies)),
-                )
-            )
-
-        def ranked(policies: Sequence[Trainable]) -> list[Trainable]:
-            scores = list(pool.map(score, policies))
-            if E("V", 0):
-                print(np.round(scores, 1))
-            return [policies[index] for index in np.argsort(scores, kind="stable")]
-
+    def __call__(self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]) -> Trainable:
+        kept = [self._incumbent] if self._incumbent is not None and self._state_size == problem.starts.shape[1] else []
+        # The user's own parameters are in unknown units, so there the race is between learning rates.
+        own_rates = rng.permutation(3.0 / 10 ** np.arange(_RACERS))[len(kept) :]
+        fresh = [fresh_policy(self.kind, problem, rng, rate) for rate in own_rates]
+        steps = _FINAL_STEPS if final else _ROUND_STEPS
+        race = _Race(problem, rng, advance, _RACERS * _SPRINT_STEPS + 2 * steps)
         try:
-            leaders = ranked(trained(racers, sprint) + kept)[:2]
-            best = ranked(trained(leaders, polish) + leaders[:1])[0]
+            untrained, *standing = (workers().submit(race.entry, policy) for policy in [fresh[0], *kept])
+            leaders = race.leaders(kept + fresh, _rates(_SPRINT_STEPS, 1.0), [entry.result() for entry in standing])
+            rates = _rates(steps, 0.6)
+            for _ in range(1 + _EXTRA_ROUNDS):
+                before = leaders[0].score
+                leaders = race.leaders([entry.policy for entry in leaders], rates, leaders[:1])
+                if not before - leaders[0].score > _WORTHWHILE * (untrained.result().score - leaders[0].score):
+                    break
+                rates = _rates(_FINAL_STEPS, 1.0)
         finally:
-            stopped.append(True)  # so that Ctrl-C does not wait for the searches to finish
-            pool.shutdown(cancel_futures=True)
-        self._incumbent, self._state_size = cast(best, np.float64), problem.starts.shape[1]
+            race.stopped = True  # so that Ctrl-C does not wait for the searches to finish
+        self._incumbent, self._state_size = cast(leaders[0].policy, np.float64), problem.starts.shape[1]
         return self._incumbent

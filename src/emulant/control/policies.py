@@ -49,7 +49,6 @@ class TimeVarying(Policy):
 class Law(UnitFree):
     """Maps standardised features to actions, before they are squashed into the bounds."""
 
-    learning_rate: ClassVar[float] = 0.05
 
     @classmethod
     @abstractmethod
@@ -66,8 +65,9 @@ class LinearLaw(Law):
 
     @classmethod
     def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "LinearLaw":
+        # Laws start almost idle: a steady push would carry the plant off to where costs are flat.
         inputs = features.shape[1]
-        return cls(rng.normal(size=(actions, inputs)) * 0.1 / np.sqrt(inputs), np.zeros(actions))
+        return cls(rng.normal(size=(actions, inputs)) * 0.03 / np.sqrt(inputs), np.zeros(actions))
 
     def __call__(self, features: Array) -> Array:
         return self.gain @ features + self.offset
@@ -76,30 +76,23 @@ class LinearLaw(Law):
 class NetworkLaw(Law):
     """Two layers of tanh units, beside a linear law that holds the plant once it has settled."""
 
-    learning_rate: ClassVar[float] = 0.02
-    layers: tuple[LinearLaw, ...]
+    layers: tuple[LinearLaw, LinearLaw, LinearLaw]
     direct: LinearLaw
 
     @classmethod
     def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "NetworkLaw":
-        def layer(outputs: int, inputs: int, gain: float, offset: float) -> LinearLaw:
-            return LinearLaw(
-                rng.normal(size=(outputs, inputs)) * gain / np.sqrt(inputs), rng.normal(size=outputs) * offset
-            )
-
-        width = 32
-        layers = (
-            layer(width, features.shape[1], 1.0, 1.2),
-            layer(width, width, 1.0, 0.7),
-            layer(actions, width, 0.3, 0.0),
-        )
-        return cls(layers, LinearLaw.random(rng, features, actions))
+        width, inputs = 32, features.shape[1]
+        first = LinearLaw(rng.normal(size=(width, inputs)) / np.sqrt(inputs), 1.2 * rng.normal(size=width))
+        second = LinearLaw(rng.normal(size=(width, width)), 0.7 * rng.normal(size=width))
+        last = LinearLaw(0.05 * rng.normal(size=(actions, width)), np.zeros(actions))
+        return cls((first, second, last), LinearLaw.random(rng, features, actions))
 
     def __call__(self, features: Array) -> Array:
-        hidden = features
-        for layer in self.layers[:-1]:
-            hidden = jnp.tanh(layer(hidden))
-        return self.layers[-1](hidden) + self.direct(features)
+        # Adam moves every weight about equally, so the sums over many units are scaled down, to change
+        # the action no faster than a single weight does.
+        first, second, last = self.layers
+        hidden = jnp.tanh(second(0.2 * jnp.tanh(first(features))))
+        return last(0.1 * hidden) + self.direct(0.3 * features)
 
 
 class RadialLaw(Law):
@@ -114,14 +107,14 @@ class RadialLaw(Law):
     def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "RadialLaw":
         bumps, inputs = 48, features.shape[1]
         centres = features[rng.integers(len(features), size=bumps)] + rng.normal(size=(bumps, inputs)) * 0.7
-        weights = rng.normal(size=(actions, bumps)) * 0.2
+        weights = rng.normal(size=(actions, bumps)) * 0.05
         return cls(
             centres, np.full(inputs, 0.6 * inputs**-0.5), weights, LinearLaw.random(rng, features, actions)
         )
 
     def __call__(self, features: Array) -> Array:
         bumps = jnp.exp(-jnp.sum(((features - self.centres) * self.sharpness) ** 2, axis=1))
-        return self.weights @ bumps + self.direct(features)
+        return self.weights @ (0.5 * bumps) + self.direct(0.3 * features)
 
 
 LAWS: dict[str, type[Law]] = {"network": NetworkLaw, "rbf": RadialLaw, "linear": LinearLaw}
@@ -149,6 +142,7 @@ class Trainable(Policy):
 class Feedback(Trainable):
     """One of the built-in laws, on standardised features."""
 
+    learning_rate: ClassVar[float] = 0.05
     coordinates: Coordinates
     centre: Array = eqx.field(converter=as_floats)
     scale: Array = eqx.field(converter=as_floats)
@@ -160,9 +154,6 @@ class Feedback(Trainable):
     def squash(self, drive: Array) -> Array:
         return jnp.clip(OVERDRIVE * jnp.tanh(drive), -1, 1)
 
-    @property
-    def learning_rate(self) -> float:
-        return self.law.learning_rate
 
 
 class OwnPolicy(Trainable):

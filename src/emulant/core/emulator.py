@@ -3,13 +3,15 @@
 Inputs are (rows, dims). An emulator of one output returns (rows,); `Stacked` adds an axis of outputs.
 """
 
+import operator
 from abc import abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import NamedTuple, Self, TypeAlias
 
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from emulant.core.arrays import Array, Key, Tree, cast
 
@@ -74,16 +76,22 @@ class GaussianEmulator(Emulator):
 class Stacked(Emulator):
     """Independent emulators of one structure, evaluated together: one for each output."""
 
-    members: Emulator  # each array has a leading axis of outputs
+    together: Emulator  # each array has a leading axis of outputs
+    outputs: int = eqx.field(static=True)
+
+    def __init__(self, members: Sequence[Emulator]) -> None:
+        self.together, self.outputs = jax.tree.map(lambda *leaves: np.stack(leaves), *members), len(members)
+
+    @property
+    def members(self) -> list[Emulator]:
+        return [jax.tree.map(operator.itemgetter(output), self.together) for output in range(self.outputs)]
 
     def predict(self, x: Array) -> Moments:
-        moments = eqx.filter_vmap(lambda member: member.predict(x))(self.members)
-        return jax.tree.map(jnp.transpose, moments)
+        return jax.tree.map(jnp.transpose, jax.vmap(lambda member: member.predict(x))(self.together))
 
     def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
-        outputs = len(jax.tree.leaves(eqx.filter(self.members, eqx.is_array))[0])
         draw = eqx.filter_vmap(lambda member, key: member.draw(key, count, features))
-        return StackedFunction(draw(self.members, jax.random.split(key, outputs)))
+        return StackedFunction(draw(self.together, jax.random.split(key, self.outputs)))
 
 
 class StackedFunction(eqx.Module):

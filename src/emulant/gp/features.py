@@ -81,16 +81,10 @@ def radial_frequencies(
     log_radius = np.linspace(-12, 12, 2001)
     log_density = dims * log_radius + log_spectrum(np.exp(log_radius), dims)
     relative = log_density - log_density.max()
-    density, proposal = (
-        np.exp(relative),
-        np.exp(np.where(log_radius > log_radius[relative.argmax()], 0.4, 1) * relative),
-    )
-    cumulative = (np.cumsum(proposal) - proposal / 2) / proposal.sum()
-    ratio = (
-        np.exp(np.where(log_radius > log_radius[relative.argmax()], 0.6, 0) * relative)
-        * proposal.sum()
-        / density.sum()
-    )
+    flattening = np.where(log_radius > log_radius[relative.argmax()], 0.75, 0)
+    density, proposal, ratio = np.exp(relative * np.array([flattening**0, 1 - flattening, flattening]))
+    cumulative = np.cumsum(proposal) / proposal.sum()
+    ratio *= proposal.sum() / density.sum()
 
     radius_key, direction_key = jax.random.split(key)
     quantiles = (jnp.arange(features) + jax.random.uniform(radius_key, (features,))) / features

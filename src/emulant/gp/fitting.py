@@ -110,7 +110,7 @@ def fit_gp(
     held_out, latent = (
         _held_out_with_refits(data, optimum, emulator) if refit else data.leave_one_out(emulator)
     )
-    factor = _calibration(held_out, latent, 0 if refit else settings, bool(varies(y)))
+    factor = _calibration(held_out, latent, settings, refit, bool(varies(y)))
     restore = np.argsort(order)
     held_out = Moments(held_out.mean[restore] / factor, held_out.variance[restore], held_out.noise[restore])
     return Fit(_widened(emulator, factor), optimum.hyperparameters.kernel, held_out, refit)
@@ -200,7 +200,7 @@ def _held_out_with_refits(
     return Moments(*parts), latent
 
 
-def _calibration(held_out: Moments, latent: np.ndarray, settings: int, informative: bool) -> float:
+def _calibration(held_out: Moments, latent: np.ndarray, settings: int, refitted: bool, informative: bool) -> float:
     """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
 
     It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.
@@ -208,7 +208,9 @@ def _calibration(held_out: Moments, latent: np.ndarray, settings: int, informati
     rows = len(latent)
     squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
     mean_square = (squares.sum() + 3) / (rows + 3) if informative else 1.0
-    optimism = 1 + 2 * min(settings / rows, 1)
+    # Refits start from the full fit and keep its kernel, so they still flatter the function, if not the noise.
+    exposed = np.mean(held_out.variance / (held_out.variance + held_out.noise)) if refitted else 1.0
+    optimism = 1 + 2 * exposed * min(settings / rows, 1)
     return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
 
 

@@ -172,7 +172,8 @@ class Periodic(Kernel):
     def bases(self, key: Key, dims: int, size: int) -> tuple[Function, ...]:
         # The Fourier coefficients are Bessel functions: the law of a difference of two Poisson counts.
         harmonic_key, phase_key = jax.random.split(key)
-        counts = jax.random.poisson(harmonic_key, 0.5 / self.smoothness**2, (2, size, dims))
+        threefry = jax.random.key(jax.random.bits(harmonic_key, dtype=jnp.uint32))  # all that `poisson` takes
+        counts = jax.random.poisson(threefry, 0.5 / self.smoothness**2, (2, size, dims))
         frequencies = (counts[0] - counts[1]) / _or_one(self.period)
         return (features.waves(phase_key, frequencies, jnp.full(size, self.variance / size)),)
 

@@ -5,7 +5,6 @@ Simulations evaluate them millions of times, in float32, and must not be compile
 
 from typing import NamedTuple
 
-import jax
 import numpy as np
 
 from emulant.core.arrays import pad_rows
@@ -50,7 +49,7 @@ def fit_stacked(
         [_errors(data, member) for data, member in zip(tables, members, strict=True)]
     )
     return StackedFit(
-        Stacked(jax.tree.map(lambda *leaves: np.stack(leaves), *members)), noise_sd, held_out_sd, optima
+        Stacked(members), noise_sd, held_out_sd, optima
     )
 
 
