@@ -7,10 +7,12 @@ from pathlib import Path
 from typing import Any
 
 from emulant.api import columns, controller, dynamics, model, run, support, verdict
+from emulant.api.linear import LinearModel
 from emulant.api.saving import Saveable
 from emulant.control import learning, limits, policies
 from emulant.core import emulator, transforms
 from emulant.dynamics import coordinates, emulated, interface
+from emulant.dynamics.linear import LinearDynamics
 from emulant.errors import EmulantError
 from emulant.files import emu
 from emulant.gp import exact, kernels, sparse
@@ -46,6 +48,8 @@ _TYPES: dict[str, type] = {
     "trial": learning.Trial,
     "trajectory": interface.Trajectory,
     "emulated_dynamics": emulated.EmulatedDynamics,
+    "linear_model": LinearModel,
+    "linear_dynamics": LinearDynamics,
     "coordinates": coordinates.Coordinates,
     "controller": controller.Controller,
     "actuator": limits.Actuator,

@@ -1,0 +1,157 @@
+"""Time-varying linear-Gaussian dynamics, fitted to a few trajectories of one length.
+
+A step's points are y = (x, u, next x), one for each trajectory. `a` marks their (x, u) part and `b` the rest.
+"""
+
+from collections.abc import Callable
+from typing import NamedTuple, TypeAlias
+
+import equinox as eqx
+import jax
+import jax.numpy as jnp
+import numpy as np
+from scipy.linalg import lapack
+
+from emulant.core.arrays import Array, Key
+from emulant.core.emulator import DEFAULT_FEATURES
+from emulant.dynamics.interface import Dynamics, Gaussian, Step
+from emulant.errors import EmulantError
+
+# Shares of each column's pooled variance.
+_DEFAULT_REGULARIZATION = 1e-6
+_ROUNDING = 1e-13
+
+
+class NormalInverseWishart(NamedTuple):
+    """A prior on the mean and covariance of one step's (state, action, next state) points."""
+
+    mean: Array  # μ0
+    scatter: Array  # Φ
+    mean_count: Array | float  # m: how many points the mean is worth
+    scatter_count: Array | float  # n0
+
+
+# From one step's (trajectories, columns) points to its prior.
+PriorRule: TypeAlias = Callable[[np.ndarray], NormalInverseWishart]
+
+
+class LinearDynamics(Dynamics):
+    """next x ~ N(F (x, u) + f, covariance), with a leading axis of steps on each array.
+
+    The posterior is that of regression. F is matrix normal, with `covariance` between its rows and
+    whitenerᵀ whitener between its columns. Independently, the mean at `centre` is known to within
+    covariance / trajectories.
+    """
+
+    F: Array
+    f: Array
+    covariance: Array
+    centre: Array  # ȳ_a
+    whitener: Array
+    trajectories: int = eqx.field(static=True)
+
+    @property
+    def state_size(self) -> int:
+        return self.F.shape[1]
+
+    @property
+    def action_size(self) -> int:
+        return self.F.shape[2] - self.F.shape[1]
+
+    @property
+    def steps(self) -> int:
+        return len(self.F)
+
+    def moments(self, state: Array, action: Array, time: Array | int = 0) -> Gaussian:
+        """The covariance counts the doubt about F and f, so it grows away from the data."""
+        now = jax.tree.map(lambda array: jnp.asarray(array)[time], self)
+        point = jnp.concatenate([state, action])
+        leverage = 1 / self.trajectories + jnp.sum((now.whitener @ (point - now.centre)) ** 2)
+        return Gaussian(now.F @ point + now.f, (1 + leverage) * now.covariance)
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Step:
+        return _LinearStep(self, jnp.linalg.cholesky(self.covariance), key, count)
+
+
+class _LinearStep(eqx.Module):
+    """A step's F and f are drawn when it is taken: those of all steps and particles would fill the memory."""
+
+    dynamics: LinearDynamics
+    noise_root: Array
+    key: Key
+    count: int = eqx.field(static=True)
+
+    def __call__(self, states: Array, actions: Array, time: Array, noise: Array) -> Array:
+        now = jax.tree.map(lambda array: jnp.asarray(array)[time], self.dynamics)
+        points = jnp.hstack([states, actions])
+        basis = jnp.hstack(
+            [(points - now.centre) @ now.whitener.T, jnp.full((len(points), 1), now.trajectories**-0.5)]
+        )
+        weights = jax.random.normal(
+            jax.random.fold_in(self.key, time), (self.count, now.f.size, basis.shape[1])
+        )
+        errors = jnp.sum(weights * basis[:, None], axis=2) + noise
+        return points @ now.F.T + now.f + errors @ self.noise_root[time].T
+
+
+def step_points(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    """(steps, trajectories, columns), from states and actions that have trajectories on their first axis."""
+    return np.concatenate([part.swapaxes(0, 1) for part in (states[:, :-1], actions, states[:, 1:])], axis=2)
+
+
+def pooled_variance(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
+    """The variance of each column. A constant has none, so its own size is the only hint of its units."""
+    moves = variance > (64 * np.finfo(float).eps * mean) ** 2
+    return np.where(moves, variance, np.where(mean == 0, 1.0, mean**2))
+
+
+def _diagonals(matrices: np.ndarray) -> np.ndarray:
+    """A view that can be written to."""
+    return np.einsum("tii->ti", matrices)
+
+
+def _whiteners(blocks: np.ndarray) -> np.ndarray:
+    """L⁻¹ for each block. On matrices this small, plain LAPACK calls beat NumPy's batched ones and XLA's."""
+    whiteners = blocks.copy()
+    for time, block in enumerate(whiteners):
+        # LAPACK works in place on the transpose, so its upper triangle is our lower one.
+        if lapack.dpotrf(block.T, 0, 1, 1)[1]:
+            raise EmulantError(
+                f"At step {time} the covariance of the states and actions is singular. Raise regularization"
+                " or leave it out, or give a prior."
+            )
+        lapack.dtrtri(block.T, 0, 0, 1)
+    return whiteners
+
+
+def fit_linear(
+    points: np.ndarray, state_size: int, prior: NormalInverseWishart | None, regularization: float | None
+) -> LinearDynamics:
+    """`points` is from `step_points`. Each part of the prior may have a leading axis of steps."""
+    steps, count, columns = points.shape
+    a, b = slice(columns - state_size), slice(columns - state_size, None)
+    mean = np.full(count, 1 / count) @ points
+    # The prior mean's term is one more row of deviations, so that a single product gives the whole sum.
+    rows = np.zeros((steps, count + 1, columns))
+    np.subtract(points, mean[:, None], out=rows[:, :count])
+    weight = np.full((steps, 1), max(count - 1.0, 1.0))
+    if prior is not None:
+        weight[:, 0] = count + prior.scatter_count
+        pull = np.sqrt(count * prior.mean_count / (count + prior.mean_count))
+        rows[:, count] = np.reshape(pull, (-1, 1)) * (mean - prior.mean)
+    scatter = rows.mT @ rows  # Σ times `weight`: F is the same, and only the smaller result needs dividing
+    within = (_diagonals(scatter) - rows[:, count] ** 2).mean(axis=0) / count
+    pooled = pooled_variance(mean.mean(axis=0), within.clip(0) + mean.var(axis=0))
+    if prior is not None:
+        scatter += prior.scatter
+
+    default = _DEFAULT_REGULARIZATION * pooled
+    _diagonals(scatter)[:, a] += weight * (default[a] if regularization is None else regularization)
+    whitener = _whiteners(scatter[:, a, a])
+    explained = whitener @ scatter[:, a, b]
+    slopes = explained.mT @ whitener
+    covariance = (scatter[:, b, b] - explained.mT @ explained) / weight[..., None]
+    floor = default[b] if regularization is None else 0.0
+    _diagonals(covariance)[:] += floor + _ROUNDING * (pooled[b] + _diagonals(scatter)[:, b] / weight)
+    offsets = mean[:, b] - (slopes @ mean[:, a, None])[..., 0]
+    return LinearDynamics(slopes, offsets, covariance, mean[:, a], whitener, count)
