@@ -16,6 +16,7 @@ from emulant.api.dynamics import DynamicsModel
 from emulant.api.kernel_names import parse_kernel
 from emulant.api.progress import progress_bar, trial_line
 from emulant.api.run import ControlRun
+from emulant.control.guided import GuidedSearch
 from emulant.control.learning import Learner, Trial
 from emulant.control.modelling import Modeller, Task
 from emulant.control.objective import Cost, TerminalCost
@@ -66,7 +67,7 @@ def learn_controller(
         env: A Gymnasium environment with Box spaces, or its id.
         trials: Episodes to run, counting the first, which explores at random.
         steps: The most steps in a trial. By default, the environment's own length.
-        method: "pilco".
+        method: "pilco", or "gps" for guided policy search.
         cost: cost(observation, action), on the observation before the step, written with jax.numpy.
             Without it, the environment's reward is learned.
         terminal_cost: terminal_cost(observation), charged once at the end of an episode.
@@ -81,7 +82,7 @@ def learn_controller(
         resume: An earlier run, whose trials count towards `trials` and are not repeated.
         verbose: Show progress, and a line for each trial, on standard error.
     """
-    check_choice("method", method, ("pilco",))
+    check_choice("method", method, ("pilco", "gps"))
     check_choice("model", model, ("sparse", "exact"))
     check_count("trials", trials)
     check_count("seed", seed, least=0)
@@ -98,7 +99,8 @@ def learn_controller(
     rng = np.random.default_rng([seed, len(done)])
     changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), exact=model == "exact")
     modeller = Modeller(plant, task, changes, functools.partial(fit_stacked, kernel=Matern52()))
-    learner = Learner(modeller, Pilco(policy), _starts(starts, plant, rng), rng, done)
+    designer = GuidedSearch(policy) if method == "gps" else Pilco(policy)
+    learner = Learner(modeller, designer, _starts(starts, plant, rng), rng, done)
     try:
         _learn(learner, trials, verbose)
     except BaseException as error:

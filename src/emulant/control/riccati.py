@@ -1,0 +1,210 @@
+"""The linear-quadratic-Gaussian problem near one path, and its solution within a KL budget.
+
+Everything is a deviation from that path: x is the state's, u the action's, and z = (x, u).
+Arrays have a leading axis of steps, except inside the functions of one step.
+"""
+
+from typing import NamedTuple
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+from jax.scipy.linalg import cho_solve
+
+from emulant.core.arrays import Array
+
+KL_TOLERANCE = 0.1
+_LOG_DUAL_RANGE = 25.0  # either side of the cost's own size
+_MOST_SEARCH_STEPS = 40
+
+
+class Quadratic(NamedTuple):
+    gradient: Array
+    hessian: Array
+
+
+class Stage(NamedTuple):
+    jacobian: Array  # the next x is jacobian @ z, plus noise
+    noise: Array  # its covariance
+    cost: Quadratic  # of z
+    low: Array  # how far u may go
+    high: Array
+
+
+class LocalProblem(NamedTuple):
+    stages: Stage
+    final: Quadratic
+    start_covariance: Array
+    cost_size: Array  # of a typical step, which makes the search for η free of units
+
+
+class LocalController(NamedTuple):
+    """u ~ N(gain @ x + offset, precision⁻¹)."""
+
+    gain: Array
+    offset: Array
+    precision: Array
+
+
+class Forecast(NamedTuple):
+    divergence: Array  # KL(new ‖ previous) between distributions of whole paths
+    saving: Array  # how much less than the path the controller's mean path costs
+
+
+class Solution(NamedTuple):
+    controller: LocalController
+    forecast: Forecast
+    log_dual: Array  # log η
+
+
+def _invert(matrix: Array) -> tuple[Array, Array]:
+    """The inverse and the log determinant. Both are NaN unless the matrix is positive definite."""
+    factor = jnp.linalg.cholesky(matrix)
+    return cho_solve((factor, True), jnp.eye(len(matrix))), 2 * jnp.log(jnp.diag(factor)).sum()
+
+
+def solve_box(cost: Quadratic, low: Array, high: Array) -> tuple[Array, Array]:
+    """The minimum of a convex quadratic within bounds, and the inverse Hessian of its free entries.
+
+    An active-set method: hold the entries that press on a bound, and solve exactly for the rest.
+    """
+    gradient, hessian = cost
+    size = len(gradient)
+
+    def revise(search: tuple) -> tuple:
+        count, side, *_ = search  # side is -1 on the lower bound, 1 on the upper and 0 between
+        free = jnp.outer(side == 0, side == 0)
+        inverse = free * _invert(jnp.where(free, hessian, jnp.eye(size)))[0]
+        held = jnp.where(side < 0, low, jnp.where(side > 0, high, 0.0))
+        point = held - inverse @ (gradient + hessian @ held)
+        wanted = point - (side != 0) * (gradient + hessian @ point) / jnp.diag(hessian)
+        revised = (wanted > high).astype(int) - (wanted < low)
+        return count + 1, revised, jnp.any(revised != side), point, inverse
+
+    first = (0, jnp.zeros(size, int), True, gradient, hessian)
+    *_, point, inverse = jax.lax.while_loop(lambda search: search[2] & (search[0] < size + 4), revise, first)
+    return jnp.clip(point, low, high), inverse
+
+
+def riccati_step(value: Quadratic, stage: Stage) -> tuple[Quadratic, LocalController]:
+    """From the cost to go after a step, the best controller for it and the cost to go before it."""
+    size = len(value.gradient)
+    gradient = stage.cost.gradient + value.gradient @ stage.jacobian
+    hessian = stage.cost.hessian + stage.jacobian.T @ value.hessian @ stage.jacobian
+    q_uu, q_ux = hessian[size:, size:], hessian[size:, :size]
+    offset, inverse = solve_box(Quadratic(gradient[size:], q_uu), stage.low, stage.high)
+    gain = -inverse @ q_ux  # zero for an action on its limit, which has no room to respond
+    gradient += hessian[:, size:] @ offset
+    curvature = hessian[:size, :size] + q_ux.T @ gain
+    earlier = Quadratic(gradient[:size] + gradient[size:] @ gain, (curvature + curvature.T) / 2)
+    return earlier, LocalController(gain, offset, q_uu)
+
+
+def solve(problem: LocalProblem) -> LocalController:
+    """The linear-quadratic regulator. It holds NaN if Q_uu is not positive definite at some step."""
+    return jax.lax.scan(riccati_step, problem.final, problem.stages, reverse=True)[1]
+
+
+def solve_near(problem: LocalProblem, previous: LocalController, dual: Array) -> LocalController:
+    """The regulator for cost/η - log(previous controller)."""
+
+    def step(value: Quadratic, now: tuple[Stage, LocalController]) -> tuple[Quadratic, LocalController]:
+        stage, (gain, offset, precision) = now
+        departure = jnp.hstack([-gain, jnp.eye(len(gain))])
+        pull = precision @ departure
+        cost = Quadratic(
+            stage.cost.gradient / dual - offset @ pull, stage.cost.hessian / dual + departure.T @ pull
+        )
+        return riccati_step(value, stage._replace(cost=cost))
+
+    final = Quadratic(*(part / dual for part in problem.final))
+    return jax.lax.scan(step, final, (problem.stages, previous), reverse=True)[1]
+
+
+def _rise(cost: Quadratic, move: Array) -> Array:
+    return move @ (cost.gradient + cost.hessian @ move / 2)
+
+
+def saving(problem: LocalProblem, controller: LocalController) -> tuple[Array, Array]:
+    """The cost that the controller's mean path saves, and that path's x at each step."""
+
+    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple[Array, tuple[Array, Array]]:
+        stage, local = now
+        joint = jnp.concatenate([mean, local.gain @ mean + local.offset])
+        return stage.jacobian @ joint, (_rise(stage.cost, joint), mean)
+
+    last, (rises, means) = jax.lax.scan(
+        step, jnp.zeros_like(problem.final.gradient), (problem.stages, controller)
+    )
+    return -rises.sum() - _rise(problem.final, last), means
+
+
+def forecast(problem: LocalProblem, new: LocalController, previous: LocalController) -> Forecast:
+    def step(covariance: Array, now: tuple) -> tuple[Array, Array]:
+        stage, new, previous, mean = now
+        size = len(mean)
+        dither, log_determinant = _invert(new.precision)
+        turn = new.gain - previous.gain
+        shift = turn @ mean + new.offset - previous.offset
+        second_moment = dither + jnp.outer(shift, shift) + turn @ covariance @ turn.T
+        divergence = jnp.vdot(previous.precision, second_moment) + log_determinant - len(shift)
+        by_action = stage.jacobian[:, size:]
+        loop = stage.jacobian[:, :size] + by_action @ new.gain
+        return loop @ covariance @ loop.T + by_action @ dither @ by_action.T + stage.noise, divergence
+
+    saved, means = saving(problem, new)
+    _, divergences = jax.lax.scan(step, problem.start_covariance, (problem.stages, new, previous, means))
+    return Forecast((divergences - jax.vmap(_invert)(previous.precision)[1]).sum() / 2, saved)
+
+
+class _Search(NamedTuple):
+    best: Solution  # at the smallest η so far that keeps to the budget
+    too_small: Array  # the largest log η so far that does not
+    guess: Array
+    last: tuple[Array, Array]  # log η and log(KL / budget) at the last guess
+    count: Array | int
+    done: Array | bool
+
+
+def solve_within(problem: LocalProblem, previous: LocalController, budget: Array, guess: Array) -> Solution:
+    """Search log η, from `guess`, until the KL is within 10% of the budget, or below it at the smallest η.
+
+    If no η will do, the result is the previous controller, with an infinite η.
+    """
+    least, most = jnp.log(problem.cost_size) + np.array([-_LOG_DUAL_RANGE, _LOG_DUAL_RANGE])
+
+    def attempt(search: _Search) -> _Search:
+        controller = solve_near(problem, previous, jnp.exp(search.guess))
+        found = Solution(controller, forecast(problem, controller, previous), search.guess)
+        share = found.forecast.divergence / budget
+        fits = share <= 1 + KL_TOLERANCE  # false for NaN, so an indefinite Q_uu raises η too
+        best = jax.tree.map(lambda new, old: jnp.where(fits, new, old), found, search.best)
+        too_small = jnp.where(fits, search.too_small, search.guess)
+        now = search.guess, jnp.log(jnp.maximum(share, 1e-12))
+        # The KL jumps where an action meets its limit, so the bracket can close without a match.
+        closed = jnp.minimum(best.log_dual, most) - jnp.maximum(too_small, least) < 0.01
+        done = (fits & (share >= 1 - KL_TOLERANCE)) | closed | (search.count >= _MOST_SEARCH_STEPS)
+        guess = jnp.clip(_next_guess(now, search.last, too_small, best.log_dual), least, most)
+        return _Search(best, too_small, guess, now, search.count + 1, done)
+
+    zero, unknown = jnp.zeros(()), jnp.full((), jnp.nan, float)
+    unmoved = Solution(previous, Forecast(zero, zero), zero + jnp.inf)
+    guess = jnp.clip(jnp.where(jnp.isfinite(guess), guess, (least + most) / 2), least, most)
+    first = _Search(unmoved, zero - jnp.inf, guess, (unknown, unknown), 0, False)
+    return jax.lax.while_loop(lambda search: ~jnp.asarray(search.done), attempt, first).best
+
+
+def _next_guess(now: tuple[Array, Array], last: tuple[Array, Array], low: Array, high: Array) -> Array:
+    """A secant step, since log KL is nearly straight in log η. Bisect if it does not land well inside."""
+    slope = jnp.nan_to_num((now[1] - last[1]) / (now[0] - last[0]), nan=-1.3)
+    secant = now[0] + jnp.nan_to_num(-now[1] / jnp.clip(slope, -4, -0.05), nan=2.0).clip(-8, 8)
+    margin = 0.1 * (high - low)
+    inside = (secant > low + margin) & (secant < high - margin)
+    return jnp.where(inside | jnp.isinf(margin), secant, (low + high) / 2)
+
+
+def budget_factor(predicted: float, actual: float) -> float:
+    """Where the saving would peak, if the model's error grows with the square of the step."""
+    if not (predicted > 0 and np.isfinite(actual)):
+        return 0.1
+    return float(np.clip(predicted / (2 * max(predicted - actual, 1e-4 * predicted)), 0.1, 5.0))
