@@ -13,7 +13,7 @@ import emulant
 from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json
 from emulant.errors import EmulantError
 
-_EPISODES = 20
+_EPISODES = 10
 
 
 def control(

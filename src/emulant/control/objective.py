@@ -11,7 +11,7 @@ from emulant.control.endings import Ending
 from emulant.control.limits import StateLimits
 from emulant.control.rollout import Paths
 from emulant.core.arrays import Array
-from emulant.core.emulator import Predictor
+from emulant.core.emulator import Emulator, in_single_precision
 from emulant.dynamics.coordinates import Coordinates
 
 Cost: TypeAlias = Callable[[Array, Array], Array]
@@ -23,13 +23,15 @@ class StepCost(eqx.Module):
 
     coordinates: Coordinates
     given: Cost | None
-    reward: Predictor | None
+    reward: Emulator | None
 
     def __call__(self, states: Array, actions: Array) -> Array:
         """Takes any leading axes."""
         flat_states, flat_actions = (array.reshape(-1, array.shape[-1]) for array in (states, actions))
         if self.reward is not None:
-            costs = -self.reward.predict(self.coordinates.inputs(flat_states, flat_actions)).mean
+            costs = -in_single_precision(self.reward.mean_function())(
+                self.coordinates.inputs(flat_states, flat_actions)
+            )
         else:
             costs = jax.vmap(self.given)(self.coordinates.observation(flat_states), flat_actions)
         return costs.reshape(states.shape[:-1])

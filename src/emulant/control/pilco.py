@@ -113,7 +113,9 @@ def fresh_policy(kind: Any, problem: Problem, rng: np.random.Generator, own_rate
     """`kind` is the name of a built-in law, or the user's own."""
     if not isinstance(kind, str):
         return OwnPolicy(kind, problem.actuator, own_rate, problem.coordinates.window_size)
-    visited, starts = (np.asarray(problem.coordinates.features(states)) for states in (problem.visited, problem.starts))
+    visited, starts = (
+        np.asarray(problem.coordinates.features(states)) for states in (problem.visited, problem.starts)
+    )
     features = np.concatenate([visited, starts])
     # Exploration may drift far to one side, so the starts give the centre. Ranges, unlike sds, do not
     # shrink while a plant sits still.
@@ -130,10 +132,17 @@ class _Entry(NamedTuple):
 class _Race:
     """Trains and scores policies side by side, one to a core. Results do not depend on the number of cores."""
 
-    def __init__(self, problem: Problem, rng: np.random.Generator, advance: Callable[[float], None], planned_steps: int) -> None:
+    def __init__(
+        self, problem: Problem, rng: np.random.Generator, advance: Callable[[float], None], planned_steps: int
+    ) -> None:
         self._problem, self._rng, self._seed = problem, rng, int(rng.integers(2**31))
-        self._advance, self._ticks, self._planned = advance, itertools.count(1), planned_steps // _STEPS_PER_DRAW
+        self._advance, self._ticks, self._planned = (
+            advance,
+            itertools.count(1),
+            planned_steps // _STEPS_PER_DRAW,
+        )
         self.stopped = False
+        draw_plants(problem, rng)  # compiled here once, rather than by every thread at once
 
     def _tick(self) -> None:
         if self.stopped:
@@ -145,7 +154,9 @@ class _Race:
         score = simulate(self._problem, policy, length, 128, self._seed).guided.mean()
         return _Entry(float(np.nan_to_num(score, nan=np.inf)), policy)
 
-    def leaders(self, policies: Sequence[Trainable], rates: np.ndarray, standing: Sequence[_Entry]) -> list[_Entry]:
+    def leaders(
+        self, policies: Sequence[Trainable], rates: np.ndarray, standing: Sequence[_Entry]
+    ) -> list[_Entry]:
         """The best two of these policies, trained, and of the `standing` entries."""
 
         def run(policy: Trainable, rng: np.random.Generator) -> _Entry:
@@ -166,23 +177,33 @@ class Pilco(Designer):
     _incumbent: Trainable | None = None
     _state_size: int = 0
 
-    def __call__(self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]) -> Trainable:
-        kept = [self._incumbent] if self._incumbent is not None and self._state_size == problem.starts.shape[1] else []
+    def __call__(
+        self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
+    ) -> Trainable:
+        kept = (
+            [self._incumbent]
+            if self._incumbent is not None and self._state_size == problem.starts.shape[1]
+            else []
+        )
         # The user's own parameters are in unknown units, so there the race is between learning rates.
-        own_rates = rng.permutation(3.0 / 10 ** np.arange(_RACERS))[len(kept) :]
+        own_rates = rng.permutation(3.0 / 10 ** np.arange(_RACERS))[
+            : 1 if kept and not final else _RACERS - len(kept)
+        ]
         fresh = [fresh_policy(self.kind, problem, rng, rate) for rate in own_rates]
         steps = _FINAL_STEPS if final else _ROUND_STEPS
-        race = _Race(problem, rng, advance, _RACERS * _SPRINT_STEPS + 2 * steps)
+        race = _Race(problem, rng, advance, len(kept + fresh) * _SPRINT_STEPS + 2 * steps)
         try:
-            untrained, *standing = (workers().submit(race.entry, policy) for policy in [fresh[0], *kept])
-            leaders = race.leaders(kept + fresh, _rates(_SPRINT_STEPS, 1.0), [entry.result() for entry in standing])
-            rates = _rates(steps, 0.6)
-            for _ in range(1 + _EXTRA_ROUNDS):
+            untrained, *scoring = (workers().submit(race.entry, policy) for policy in [fresh[0], *kept])
+            standing = [entry.result() for entry in scoring]
+            leaders = race.leaders(kept + fresh, _rates(_SPRINT_STEPS, 1.0), standing)
+            before = standing[0].score if standing and not final else np.inf
+            for rates in [_rates(steps, 0.6)] + [_rates(steps + _ROUND_STEPS, 1.0)] * _EXTRA_ROUNDS:
+                if not before - leaders[0].score > _WORTHWHILE * abs(
+                    untrained.result().score - leaders[0].score
+                ):
+                    break
                 before = leaders[0].score
                 leaders = race.leaders([entry.policy for entry in leaders], rates, leaders[:1])
-                if not before - leaders[0].score > _WORTHWHILE * (untrained.result().score - leaders[0].score):
-                    break
-                rates = _rates(_FINAL_STEPS, 1.0)
         finally:
             race.stopped = True  # so that Ctrl-C does not wait for the searches to finish
         self._incumbent, self._state_size = cast(leaders[0].policy, np.float64), problem.starts.shape[1]

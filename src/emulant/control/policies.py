@@ -49,7 +49,6 @@ class TimeVarying(Policy):
 class Law(UnitFree):
     """Maps standardised features to actions, before they are squashed into the bounds."""
 
-
     @classmethod
     @abstractmethod
     def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "Law":
@@ -153,7 +152,6 @@ class Feedback(Trainable):
 
     def squash(self, drive: Array) -> Array:
         return jnp.clip(OVERDRIVE * jnp.tanh(drive), -1, 1)
-
 
 
 class OwnPolicy(Trainable):

@@ -15,6 +15,7 @@ _TUNED: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # YNNPACK fusions materialise the broadcasts that plain loop fusion keeps in registers.
     "xla_cpu_experimental_ynn_fusion_type": "",
+    "xla_cpu_use_fusion_emitters": False,  # the same speed, compiled in two thirds of the time
 }
 _SERIAL = _TUNED | {
     "xla_cpu_multi_thread_eigen": False,
@@ -30,13 +31,13 @@ def is_tracing() -> bool:
 
 
 @functools.cache
-def _tuning_is_accepted() -> bool:
-    """XLA may rename its options in any release, and only speed depends on them."""
+def _accepted(options: tuple[tuple[str, Any], ...]) -> dict[str, Any]:
+    """Those that this XLA knows. It renames them between releases, and only speed depends on them."""
     try:
-        jax.jit(lambda: None, compiler_options=_BULK).lower().compile()
+        jax.jit(lambda: None, compiler_options=dict(options)).lower().compile()
     except jax.errors.JaxRuntimeError:
-        return False
-    return True
+        return {name: value for name, value in options if len(options) > 1 and _accepted(((name, value),))}
+    return dict(options)
 
 
 def _split(tree: Any) -> tuple[list[Any], tuple[Any, ...], Any]:
@@ -60,9 +61,7 @@ def _outermost(function: Callable[..., Any], options: tuple[tuple[str, Any], ...
             return function(*arguments, *last, **keywords)
 
     on_leaves.__name__ = function.__name__
-    return jax.jit(
-        on_leaves, static_argnums=(1, 2), compiler_options=dict(options) if _tuning_is_accepted() else None
-    )
+    return jax.jit(on_leaves, static_argnums=(1, 2), compiler_options=_accepted(options))
 
 
 def compiled(function: Callable[..., Any], options: dict[str, Any] = _TUNED) -> Callable[..., Any]:

@@ -12,6 +12,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from jax.tree_util import Partial
 
 from emulant.core.arrays import Array, Key, Tree, cast
 
@@ -60,6 +61,14 @@ class Emulator(Predictor):
         function for each particle of a simulation. They share their `features` random basis functions.
         """
 
+    def mean_function(self) -> Function:
+        """The predicted mean alone, in a form that simulations can afford."""
+        return Partial(_predicted_mean, self)
+
+
+def _predicted_mean(emulator: Emulator, x: Array) -> Array:
+    return emulator.predict(x).mean
+
 
 class GaussianEmulator(Emulator):
     """A Gaussian distribution over functions."""
@@ -92,6 +101,9 @@ class Stacked(Emulator):
     def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
         draw = eqx.filter_vmap(lambda member, key: member.draw(key, count, features))
         return StackedFunction(draw(self.together, jax.random.split(key, self.outputs)))
+
+    def mean_function(self) -> Function:
+        return StackedFunction(eqx.filter_vmap(lambda member: member.mean_function())(self.together))
 
 
 class StackedFunction(eqx.Module):

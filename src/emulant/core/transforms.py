@@ -164,6 +164,13 @@ class Transformed(GaussianEmulator):
         noise = self.latent.predict(jnp.full((1, len(self.inputs.low)), 0.5)).noise
         return Partial(_physical_draw, function, self.inputs, self.output, noise, self.prior_mean)
 
+    def mean_function(self) -> Function:
+        if self.output.strength is not None:
+            return super().mean_function()  # through a bend, the mean depends on the variance too
+        return Partial(
+            _physical_draw, self.latent.mean_function(), self.inputs, self.output, 0.0, self.prior_mean
+        )
+
     def covariance(self, a: Array, b: Array) -> Array:
         if self.output.strength is not None:
             raise EmulantError(

@@ -200,7 +200,9 @@ def _held_out_with_refits(
     return Moments(*parts), latent
 
 
-def _calibration(held_out: Moments, latent: np.ndarray, settings: int, refitted: bool, informative: bool) -> float:
+def _calibration(
+    held_out: Moments, latent: np.ndarray, settings: int, refitted: bool, informative: bool
+) -> float:
     """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
 
     It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.

@@ -15,6 +15,7 @@ from emulant.core.compiling import compiled
 from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
 from emulant.core.linalg import blas_threads, cholesky, invert_factor, whitened_norms
 from emulant.gp.exact import check_size
+from emulant.gp.features import Expansion
 from emulant.gp.kernels import Kernel
 from emulant.gp.posterior import before_conditioning, draw_posterior, less_explained, whitener_of
 
@@ -97,6 +98,9 @@ class SparseGP(GaussianEmulator):
 
     def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
         return _draw(self, key, count, features)
+
+    def mean_function(self) -> Function:
+        return Expansion(self.kernel.sections(self.inducing, self.weights[:, None]))
 
     def with_outputs_scaled(self, factor: float) -> Self:
         return eqx.tree_at(

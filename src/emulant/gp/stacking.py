@@ -7,8 +7,9 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulant.core.arrays import pad_rows
+from emulant.core.arrays import pad_rows, workers
 from emulant.core.emulator import Stacked
+from emulant.core.linalg import blas_threads
 from emulant.core.transforms import Transformed
 from emulant.gp.fitting import UnitData
 from emulant.gp.kernels import Kernel
@@ -25,7 +26,7 @@ class StackedFit(NamedTuple):
     emulator: Stacked
     noise_sd: np.ndarray
     held_out_sd: np.ndarray  # the root mean square of each output's leave-one-out error
-    optima: list[Optimum]
+    optima: tuple[Optimum, ...]
 
 
 def fit_stacked(
@@ -33,24 +34,22 @@ def fit_stacked(
 ) -> StackedFit:
     """`previous` gives a second start for each output."""
     spread_first = _farthest_first(x, _SETTINGS_ROWS)
-    tables = [UnitData.of(x[spread_first], column[spread_first]) for column in y.T]
-    starts = [None] * len(tables) if previous is None else previous.optima
-    optima = [_settle(data, kernel, start) for data, start in zip(tables, starts, strict=True)]
-    if exact:
-        members = [data.emulator(optimum) for data, optimum in zip(tables, optima, strict=True)]
-    else:
-        most = 64 if x.shape[1] <= 4 else 128
-        chosen = [_inducing(data, optimum, most) for data, optimum in zip(tables, optima, strict=True)]
-        members = [
-            data.emulator(optimum, pad_rows(inducing, most), NOISE_FLOOR / 10)
-            for data, optimum, inducing in zip(tables, optima, chosen, strict=True)
-        ]
-    noise_sd, held_out_sd = np.transpose(
-        [_errors(data, member) for data, member in zip(tables, members, strict=True)]
-    )
-    return StackedFit(
-        Stacked(members), noise_sd, held_out_sd, optima
-    )
+    most = 64 if x.shape[1] <= 4 else 128
+
+    def fit_output(
+        column: np.ndarray, start: Optimum | None
+    ) -> tuple[Optimum, Transformed, tuple[float, float]]:
+        data = UnitData.of(x[spread_first], column[spread_first])
+        optimum = _settle(data, kernel, start)
+        inducing = None if exact else pad_rows(_inducing(data, optimum, most), most)
+        member = data.emulator(optimum, inducing, NOISE_FLOOR / 10)
+        return optimum, member, _errors(data, member)
+
+    starts = [None] * y.shape[1] if previous is None else previous.optima
+    with blas_threads(0):  # the limit is process-wide, so it is set and lifted outside the threads
+        optima, members, errors = zip(*workers().map(fit_output, y.T, starts), strict=True)
+    noise_sd, held_out_sd = np.transpose(errors)
+    return StackedFit(Stacked(members), noise_sd, held_out_sd, optima)
 
 
 def _farthest_first(x: np.ndarray, count: int) -> np.ndarray:
