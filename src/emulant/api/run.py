@@ -1,49 +1,79 @@
 """What `learn_controller` returns."""
 
 import dataclasses
+from typing import Any
 
+import numpy as np
 import pandas as pd
 
 from emulant.api.controller import Controller
 from emulant.api.dynamics import DynamicsModel
 from emulant.api.saving import Saveable
+from emulant.control.assessment import Assessment
 from emulant.control.learning import Trial
+
+
+class ControlVerdict(Assessment):
+    """The model's own view of the controller. It is only as good as the model where the path has no data."""
+
+    def to_dict(self) -> dict[str, Any]:
+        fields = {name: value for name, value in vars(self).items() if name != "pole_parts"}
+        return fields | {"poles": None if self.pole_parts is None else self.pole_parts.T.tolist()}
+
+    def __repr__(self) -> str:
+        rows = {
+            "cost": (
+                f"{self.cost_mean:.4g} on average; 90% between {self.cost_low:.4g} and {self.cost_high:.4g}"
+            )
+        }
+        if self.end_chance > 0:
+            rows["ends early"] = f"{self.end_chance:.1%} of episodes"
+        if self.limit_chance is not None:
+            rows["breaks a limit"] = (
+                f"{self.limit_chance:.1%} of episodes, {'within' if self.meets_limits else 'MORE THAN'} the"
+                f" {self.allowed_chance:.1%} allowed"
+            )
+        rows["poles at rest"] = "it does not come to rest"
+        if self.poles is not None:
+            listed = [
+                f"{pole.real:.2f}" + f"±{pole.imag:.2f}j" * bool(pole.imag)
+                for pole in np.round(self.poles, 2) + 0
+                if pole.imag >= 0
+            ]
+            rows["poles at rest"] = (
+                f"{', '.join(listed)}; stable on {self.stable_share:.0%} of the plants where it rests"
+            )
+        rows["outside the data"] = f"{self.outside_share:.0%} of its path"
+        heading = f"On {self.draws} plants drawn from the model, over {self.steps} steps:"
+        return "\n".join([heading, *(f"  {name:<18}{text}" for name, text in rows.items())])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class ControlRun(Saveable):
-    """The policy and the dynamics are None only in a run that stopped before its first design."""
+    """In a run that was stopped, whatever had not yet been made is None."""
 
     trials: tuple[Trial, ...]
-    policy: Controller | None
-    dynamics: DynamicsModel | None
+    policy: Controller | None = None
+    dynamics: DynamicsModel | None = None
+    verdict: ControlVerdict | None = None
 
     @property
     def history(self) -> pd.DataFrame:
         """A row for each trial."""
-        columns = [
-            "trial",
-            "steps",
-            "predicted_return",
-            "predicted_sd",
-            "realised_return",
-            "reward",
-            "terminated",
-        ]
-        rows = [
-            (
-                number,
-                len(path.rewards),
-                trial.predicted,
-                trial.predicted_sd,
-                trial.realised,
-                path.rewards.sum(),
-                path.terminated,
-            )
+        return pd.DataFrame(
+            {
+                "trial": number,
+                "steps": len(trial.trajectory.rewards),
+                "predicted_return": trial.predicted,
+                "predicted_sd": trial.predicted_sd,
+                "realised_return": trial.realised,
+                "reward": trial.trajectory.rewards.sum(),
+                "terminated": trial.trajectory.terminated,
+            }
             for number, trial in enumerate(self.trials, 1)
-            for path in [trial.trajectory]
-        ]
-        return pd.DataFrame(rows, columns=columns)
+        )
 
     def __repr__(self) -> str:
-        return f"{self.policy}, from these trials:\n{self.history.to_string(index=False)}"
+        return (
+            f"{self.policy}, from these trials:\n{self.history.to_string(index=False)}\n{self.verdict or ''}"
+        )

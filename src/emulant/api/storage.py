@@ -9,7 +9,7 @@ from typing import Any
 from emulant.api import columns, controller, dynamics, model, run, support, verdict
 from emulant.api.linear import LinearModel
 from emulant.api.saving import Saveable
-from emulant.control import learning, limits, policies
+from emulant.control import endings, learning, limits, mpc, objective, policies
 from emulant.core import emulator, transforms
 from emulant.dynamics import coordinates, emulated, interface
 from emulant.dynamics.linear import LinearDynamics
@@ -53,6 +53,12 @@ _TYPES: dict[str, type] = {
     "coordinates": coordinates.Coordinates,
     "controller": controller.Controller,
     "actuator": limits.Actuator,
+    "planner": mpc.Planner,
+    "objective": objective.Objective,
+    "step_cost": objective.StepCost,
+    "ending": endings.Ending,
+    "state_limits": limits.StateLimits,
+    "control_verdict": run.ControlVerdict,
     "feedback": policies.Feedback,
     "time_varying": policies.TimeVarying,
     "own_policy": policies.OwnPolicy,

@@ -25,7 +25,7 @@ def control(
     steps: Annotated[
         int | None, typer.Option(min=1, help="The most steps in a trial; by default, the plant's own.")
     ] = None,
-    method: Annotated[str, typer.Option(help="pilco.")] = "pilco",
+    method: Annotated[str, typer.Option(help="pilco, gps or mpc.")] = "pilco",
     cost: Annotated[
         str | None,
         typer.Option(help="module:function of (observation, action); by default the reward is learned."),
@@ -37,6 +37,25 @@ def control(
         int | None, typer.Option(min=0, help="Past steps in the state; by default, found from the data.")
     ] = None,
     policy: Annotated[str, typer.Option(help="network, rbf or linear.")] = "network",
+    action_limit: Annotated[
+        tuple[float, float] | None,
+        typer.Option(metavar="LOW HIGH", help="Bounds on every action, inside the plant's own."),
+    ] = None,
+    rate_limit: Annotated[
+        float | None, typer.Option(help="The most that an action may change in a step.")
+    ] = None,
+    state_limit: Annotated[
+        list[str] | None,
+        typer.Option(
+            metavar="INDEX:LOW:HIGH",
+            help="Bounds on an observation; leave an end empty for none. Repeat for several.",
+        ),
+    ] = None,
+    probability: Annotated[float, typer.Option(help="That an episode stays within the state limits.")] = 0.95,
+    physics: Annotated[
+        str | None,
+        typer.Option(help="module:function giving a rough next observation from (observation, action)."),
+    ] = None,
     evaluate: Annotated[
         int | None, typer.Option(min=0, help=f"Fresh episodes to score on: {_EPISODES}, or 0 with --factory.")
     ] = None,
@@ -54,13 +73,18 @@ def control(
         )
     check_output(output, resume)
     keep_compilations()
-    from emulant.api.control import make_environment
+    from emulant.api.task import make_environment
 
     episodes = evaluate if evaluate is not None else 0 if factory else _EPISODES
     # Whatever the user's plant prints is progress, not the result.
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-        options = {"cost": cost and _imported("--cost", cost), "resume": resume and emulant.load(resume)}
+        options = {
+            "physics": physics and _imported("--physics", physics),
+            "state_limits": dict(map(_state_limit, state_limit or ())),
+            "cost": cost and _imported("--cost", cost),
+            "resume": resume and emulant.load(resume),
+        }
         env = _imported("--factory", factory)() if factory else make_environment(str(env_id))
         stack.callback(getattr(env, "close", lambda: None))
         try:
@@ -72,6 +96,9 @@ def control(
                 angles=angle or (),
                 history=history,
                 policy=policy,
+                action_limits=action_limit,
+                rate_limit=rate_limit,
+                probability=probability,
                 seed=seed,
                 **options,
             )
@@ -84,6 +111,16 @@ def control(
             print(f"Scoring on {episodes} more episodes, which the policy does not learn from.")
         returns = run.policy.evaluate(env, episodes, seed=seed) if episodes else None
     _show(run, returns, output, as_json)
+
+
+def _state_limit(text: str) -> tuple[int, tuple[float | None, float | None]]:
+    try:
+        index, low, high = text.split(":")
+        return int(index), (float(low) if low else None, float(high) if high else None)
+    except ValueError as error:
+        raise EmulantError(
+            f"--state-limit {text} is not INDEX:LOW:HIGH. Write it like 0:-1.5:1.5, or 2::8."
+        ) from error
 
 
 def _imported(option: str, name: str) -> Any:
@@ -107,7 +144,7 @@ def _keep_trials(run: Any, output: Path | None) -> None:
         (output or Path("control")).with_suffix(f".trials{number or ''}.emu") for number in itertools.count()
     )
     path = next(name for name in names if not name.exists())
-    type(run)(run.trials, None, None).save(path)
+    type(run)(run.trials).save(path)
     print(f"The {len(run.trials)} trials so far are in {path}. Carry on with --resume {path}.")
 
 
@@ -130,11 +167,12 @@ def _show(run: Any, returns: Any, output: Path | None, as_json: bool) -> None:
                 "trials": history.to_dict("records"),
                 "steps": steps,
                 "evaluation": scores,
+                "verdict": run.verdict.to_dict(),
                 "file": output and str(output),
             }
         )
         return
-    print(f"Learned a controller from {len(history)} trials ({steps:,} steps).")
+    print(f"Learned a controller from {len(history)} trials ({steps:,} steps).", run.verdict, sep="\n")
     if returns is not None:
         print(
             f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g},"

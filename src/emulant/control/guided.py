@@ -13,15 +13,15 @@ import numpy as np
 from emulant.control.designer import Designer
 from emulant.control.distil import imitate
 from emulant.control.mirror import Descent, Fleet, descend
-from emulant.control.modelling import Transitions
 from emulant.control.pilco import fresh_policy
 from emulant.control.policies import Trainable
 from emulant.control.simulation import PARTICLES, Problem, draw_plants, simulate
+from emulant.control.task import Transitions
 from emulant.core.arrays import cast
 from emulant.core.emulator import in_single_precision
 
 _FLEETS = 2
-_ITERATIONS, _FINAL_ITERATIONS = 25, 40
+_ITERATIONS, _FINAL_ITERATIONS = 40, 60
 _GROWTH = 0.7  # of the trials so far, in the next batch
 _USUAL_BATCH = 5
 _RESTARTS_UNTIL = 10  # trials

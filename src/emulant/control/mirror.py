@@ -135,14 +135,14 @@ def _pooled(advice: Sequence[Advice]) -> tuple[Lessons, float]:
     """One table of all the starts' lessons, and their median log η.
 
     Each start spends the same budget, so one that is already solved would speak as loudly as one with much to
-    gain. Weighing by η undoes that, up to a cap: a path on a knife edge says nothing about the rest.
+    gain. Weights of η would undo that, but hand the fit to paths on a knife edge. A capped √η lies between.
     """
     lessons, log_duals = jax.tree.map(
         lambda *parts: np.concatenate(parts), *((part.lessons, part.log_duals) for part in advice)
     )
     solved = np.isfinite(log_duals)
-    usual, cap = np.quantile(log_duals[solved] if solved.any() else 0.0, [0.5, 0.9])
-    stakes = solved * np.exp(np.minimum(log_duals - cap, 0))
+    usual, cap = np.quantile(log_duals[solved] if solved.any() else 0.0, [0.5, 0.75])
+    stakes = solved * np.exp(np.minimum(log_duals - cap, 0) / 2)
     lessons = lessons._replace(precisions=lessons.precisions * stakes[:, None, None, None])
     return Lessons(*(np.nan_to_num(part).reshape(-1, *part.shape[2:]) for part in lessons)), float(usual)
 

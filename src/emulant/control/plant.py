@@ -30,20 +30,7 @@ class Plant:
         self, environment: Any, action_bounds: tuple[Any, Any] = (-np.inf, np.inf), rate: Any = None
     ) -> None:
         self.environment = environment
-        for role in ("observation", "action"):
-            space = getattr(environment, f"{role}_space", None)
-            if not isinstance(space, Box) or (
-                role == "action" and not np.issubdtype(space.dtype, np.floating)
-            ):
-                raise EmulantError(
-                    f"The {role} space is {space}, but must be a continuous gymnasium.spaces.Box. "
-                    f"Use a continuous version of the plant, or wrap it to map a Box onto its {role}s."
-                )
-            if not 0 < space.low.size <= MAX_CHANNELS:
-                raise EmulantError(
-                    f"The {role} has {space.low.size:,} values; the limit is {MAX_CHANNELS}. Use measured"
-                    " states, not images."
-                )
+        self.action_count(environment)
         low, high = (
             np.ravel(bound).astype(float)
             for bound in (environment.action_space.low, environment.action_space.high)
@@ -62,6 +49,25 @@ class Plant:
         self.observation_low, self.observation_high = (
             np.ravel(bound).astype(float) for bound in (space.low, space.high)
         )
+
+    @staticmethod
+    def action_count(environment: Any) -> int:
+        """How many actions it takes, once its spaces are found fit to use."""
+        for role in ("observation", "action"):
+            space = getattr(environment, f"{role}_space", None)
+            if not isinstance(space, Box) or (
+                role == "action" and not np.issubdtype(space.dtype, np.floating)
+            ):
+                raise EmulantError(
+                    f"The {role} space is {space}, but must be a continuous gymnasium.spaces.Box. "
+                    f"Use a continuous version of the plant, or wrap it to map a Box onto its {role}s."
+                )
+            if not 0 < space.low.size <= MAX_CHANNELS:
+                raise EmulantError(
+                    f"The {role} has {space.low.size:,} values; the limit is {MAX_CHANNELS}. Use measured"
+                    " states, not images."
+                )
+        return environment.action_space.low.size
 
     def reset(self, seed: int) -> np.ndarray:
         observation = np.array(self.environment.reset(seed=seed)[0], float).ravel()

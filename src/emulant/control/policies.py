@@ -19,6 +19,11 @@ OVERDRIVE = 1.05
 class Policy(eqx.Module):
     """Chooses actions. It may carry a memory, such as a plan, from one step to the next."""
 
+    @property
+    def stand_in(self) -> "Policy":
+        """Itself or, if it plans as it goes, the smooth and cheap law that it sets out to beat."""
+        return self
+
     def initial_memory(self) -> Any:
         return ()
 

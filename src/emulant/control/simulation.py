@@ -92,3 +92,18 @@ def simulate(problem: Problem, policy: Policy, length: int, particles: int, seed
     return Simulation(
         outcome.cost.sum(axis=0) + final, outcome.guided.sum(axis=0) + final, paths, outcome.survival
     )
+
+
+def quiet_paths(problem: Problem, plants: Step, policy: Policy, starts: np.ndarray) -> np.ndarray:
+    """The states of one horizon without noise, for one start on each of the drawn plants."""
+    noise = np.zeros((problem.horizon, *starts.shape), np.float32)
+    paths, _, _ = _chunk(
+        plants,
+        in_single_precision(policy),
+        problem.objective,
+        starts,
+        np.ones(PARTICLES),
+        noise,
+        np.asarray(0),
+    )
+    return np.asarray(paths.states)

@@ -54,6 +54,14 @@ def map_rows(
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
+def map_pairs(
+    function: Callable[[np.ndarray, np.ndarray], Tree], left: np.ndarray, right: np.ndarray
+) -> Tree:
+    """`map_rows` for a function of two arrays, in chunks of one size."""
+    size = left.shape[1]
+    return map_rows(lambda rows: function(rows[:, :size], rows[:, size:]), np.hstack([left, right]), 256, 256)
+
+
 @functools.cache
 def workers() -> ThreadPoolExecutor:
     """Compiled code releases the GIL, so serial functions on threads fill the cores."""

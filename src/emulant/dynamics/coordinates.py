@@ -7,8 +7,6 @@ last, where `keeps_action` is set for a limit on its rate, the latest action.
 import itertools
 
 import equinox as eqx
-import jax
-import jax.numpy as jnp
 import numpy as np
 
 from emulant.core.arrays import Array, as_floats, namespace
@@ -57,6 +55,18 @@ class Coordinates(eqx.Module):
 
     def observation(self, state: Array) -> Array:
         return state[..., : self.size]
+
+    def parts(self, state: np.ndarray) -> list[np.ndarray]:
+        """The observations and actions that make up a state, in order."""
+        sizes = [
+            self.size,
+            *[self.size, self.action_size] * self.history,
+            *[self.action_size] * self.keeps_action,
+        ]
+        return np.split(state, np.cumsum(sizes)[:-1], axis=-1)
+
+    def is_observation(self, part: int) -> bool:
+        return part == 0 or (part % 2 == 1 and part < 2 * self.history)
 
     def start(self, observation: Array, idle_action: Array) -> Array:
         """The state of a plant that has rested at this observation."""
@@ -117,22 +127,21 @@ class Coordinates(eqx.Module):
             columns[first] = xp.arctan2(cos * next_sin - sin * next_cos, cos * next_cos + sin * next_sin)
         return xp.stack(list(columns.values()), axis=-1)
 
-    def advance(self, before: Array, change: Array) -> jax.Array:
+    def advance(self, before: Array, change: Array) -> Array:
         """The inverse of `change`, within the bounds."""
+        xp = namespace(before, change)
         moves = {index: change[..., column] for column, index in enumerate(self.changing)}
-        after = {index: before[..., index] + move for index, move in moves.items()}
-        for index in after:
-            low, high = self.low[index], self.high[index]
+        after = {}
+        for index, move in moves.items():
+            moved, low, high = before[..., index] + move, self.low[index], self.high[index]
             after[index] = (
-                (after[index] - low) % (2 * np.pi) + low
-                if index in self.wrapped
-                else jnp.clip(after[index], low, high)
+                (moved - low) % (2 * np.pi) + low if index in self.wrapped else xp.clip(moved, low, high)
             )
         for first, second in self.circles:
             cos, sin = _cos_sin(moves[first])
             after[first] = before[..., first] * cos - before[..., second] * sin
             after[second] = before[..., first] * sin + before[..., second] * cos
-        return jnp.stack([after[index] for index in range(self.size)], axis=-1)
+        return xp.stack([after[index] for index in range(self.size)], axis=-1)
 
     def next_state(self, state: Array, action: Array, change: Array) -> Array:
         return self.push(state, action, self.advance(self.observation(state), change))

@@ -1,0 +1,133 @@
+"""Checking the description of a control task, before the plant is touched."""
+
+from collections.abc import Mapping
+from typing import Any
+
+import equinox as eqx
+import gymnasium
+import jax
+import numpy as np
+
+import emulant.problems  # noqa: F401 - registers the built-in plants
+from emulant.api.checks import check_choice, check_count, check_traceable, finite_array
+from emulant.api.run import ControlRun
+from emulant.control.learning import Trial
+from emulant.control.plant import Plant
+from emulant.control.policies import LAWS
+from emulant.control.task import Task
+from emulant.errors import EmulantError
+
+MAX_STEPS = 100_000
+MAX_HORIZON = 2000
+MAX_HISTORY = 20
+
+
+def make_environment(name: str) -> gymnasium.Env:
+    try:
+        return gymnasium.make(name)
+    except gymnasium.error.DependencyNotInstalled as error:
+        raise EmulantError(f"{name} needs another package. {error}") from error
+    except (gymnasium.error.Error, ImportError) as error:
+        raise EmulantError(
+            f"Gymnasium cannot make {name!r}: {error} Check the id against gymnasium.pprint_registry()."
+        ) from error
+
+
+def make_plant(env: Any, action_limits: Any, rate_limit: Any) -> Plant:
+    env = make_environment(env) if isinstance(env, str) else env
+    actions = Plant.action_count(env)
+    try:
+        low, high = (
+            np.broadcast_to(np.asarray(bound, float), actions)
+            for bound in ((-np.inf, np.inf) if action_limits is None else action_limits)
+        )
+        rate = None if rate_limit is None else np.broadcast_to(np.asarray(rate_limit, float), actions)
+    except (TypeError, ValueError) as error:
+        raise EmulantError(
+            f"Give action_limits as (low, high) and rate_limit as a size, each one number or {actions}."
+        ) from error
+    if not np.all(low <= high) or not (rate is None or np.all(rate > 0)):
+        raise EmulantError("action_limits must run from low to high, and rate_limit must be above zero.")
+    return Plant(env, (low, high), rate)
+
+
+def state_bounds(
+    limits: Mapping[int, tuple[float | None, float | None]] | None, plant: Plant
+) -> np.ndarray | None:
+    """(2, observations) lows and highs."""
+    if limits is None or limits == {}:
+        return None
+    bounds = np.tile([[-np.inf], [np.inf]], len(plant.observation_low))
+    try:
+        pairs = [
+            (index, -np.inf if low is None else float(low), np.inf if high is None else float(high))
+            for index, (low, high) in limits.items()
+        ]
+    except (AttributeError, TypeError, ValueError) as error:
+        raise EmulantError(
+            "Give state_limits as {position of an observation: (low, high)}, with None for no bound."
+        ) from error
+    for index, low, high in pairs:
+        check_count("Each key of state_limits", index, 0, bounds.shape[1] - 1)
+        if not low < high:
+            raise EmulantError(
+                f"The limit on observation {index} runs from {low} to {high}. Put the low end first."
+            )
+        bounds[:, index] = low, high
+    return bounds
+
+
+def checked_task(task: Task, policy: Any, plant: Plant) -> Task:
+    observation, action = np.zeros(len(plant.observation_low)), plant.actuator.idle
+    for name, least, most in (
+        ("steps", 1, MAX_STEPS),
+        ("horizon", 1, MAX_HORIZON),
+        ("history", 0, MAX_HISTORY),
+    ):
+        if getattr(task, name) is not None:
+            check_count(name, getattr(task, name), least, most)
+    for angle in task.angles:
+        check_count("Each of angles", angle, 0, len(observation) - 1)
+    if not 0.5 <= task.probability < 1:
+        raise EmulantError(f"probability must be at least 0.5 and below 1, not {task.probability}.")
+    if task.cost is not None:
+        check_traceable("cost", task.cost, [observation, action])
+    if task.terminal_cost is not None:
+        check_traceable("terminal_cost", task.terminal_cost, [observation])
+    if task.physics is not None:
+        check_traceable("physics", task.physics, [observation, action], len(observation))
+    if isinstance(policy, str):
+        check_choice("policy", policy, LAWS)
+    else:
+        task = task._replace(history=task.history or 0)  # the user's function expects one size of input
+        if not callable(policy) or not any(map(eqx.is_inexact_array, jax.tree.leaves(policy))):
+            raise EmulantError(
+                "policy has no float arrays to train. Give a callable pytree, such as an equinox.Module or a"
+                " jax.tree_util.Partial."
+            )
+        window = np.concatenate([observation, *[observation, action] * (task.history or 0)])
+        check_traceable("policy", policy, [window], len(action))
+    return task._replace(angles=tuple(sorted(set(task.angles))))
+
+
+def resumed_trials(run: ControlRun | None, plant: Plant) -> list[Trial]:
+    if run is None:
+        return []
+    if not isinstance(run, ControlRun):
+        raise EmulantError(f"resume needs a saved run with its trials, not a {type(run).__name__}.")
+    sizes = len(plant.observation_low), len(plant.actuator.low)
+    for path in (trial.trajectory for trial in run.trials):
+        if (path.observations.shape[1], path.actions.shape[1]) != sizes:
+            raise EmulantError(
+                f"The run to resume is from another plant: this one has {sizes[0]} observations and"
+                f" {sizes[1]} actions."
+            )
+    return list(run.trials)
+
+
+def start_observations(starts: Any, plant: Plant, rng: np.random.Generator) -> np.ndarray:
+    if starts is None:
+        return plant.sample_starts(rng)
+    size = len(plant.observation_low)
+    values = [starts(rng) for _ in range(512)] if callable(starts) else starts
+    return finite_array("starts", values, size).reshape(-1, size)

@@ -1,0 +1,86 @@
+"""Putting a cost on recorded steps, and building the objective from them."""
+
+import functools
+
+import numpy as np
+
+from emulant.control.endings import Ending, fit_hazard, is_goal
+from emulant.control.objective import Objective, StepCost
+from emulant.control.simulation import Simulation
+from emulant.control.task import Task, Transitions
+from emulant.core.arrays import Array, map_pairs
+from emulant.core.compiling import compiled
+from emulant.core.transforms import Scaling
+from emulant.dynamics.interface import Trajectory
+from emulant.errors import EmulantError
+
+
+@compiled
+def _costs(step_cost: StepCost, states: Array, actions: Array) -> tuple[Array, Array]:
+    return step_cost(states, actions), step_cost.doubt(states, actions)
+
+
+def step_costs(step_cost: StepCost, states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+    costs, _ = map_pairs(functools.partial(_costs, step_cost), states, actions)
+    if not np.isfinite(costs).all():
+        row = int(np.argmin(np.isfinite(costs)))
+        observation = step_cost.coordinates.observation(states[row])
+        raise EmulantError(
+            f"The cost is {costs[row]} at the observation {observation} and action {actions[row]}. Make it"
+            " finite there."
+        )
+    return costs
+
+
+def return_sd(step_cost: StepCost, simulation: Simulation) -> float:
+    """The spread of a simulated return. A learned reward errs alike from step to step, so its sds add."""
+    states, actions = (
+        part[:, :4].reshape(-1, part.shape[-1])
+        for part in (simulation.paths.states[:-1], simulation.paths.actions)
+    )
+    _, doubts = map_pairs(functools.partial(_costs, step_cost), states, actions)
+    return float(np.hypot(simulation.cost.std(), doubts @ simulation.survival[:, :4].ravel() / 4))
+
+
+def stake_of(costs: np.ndarray) -> float:
+    """How much one step can matter."""
+    return max(np.ptp(costs), abs(costs.mean())) or 1.0
+
+
+def build_objective(
+    task: Task, step_cost: StepCost, trials: list[Trajectory], data: Transitions
+) -> Objective:
+    coordinates = step_cost.coordinates
+    costs = step_costs(step_cost, data.states, data.actions)
+    # Each trial's start, then every arrival.
+    observations = np.vstack([*(trial.observations[0] for trial in trials), data.next_observations])
+    encoded = np.asarray(coordinates.encode(observations))
+    centre, scale, stake = encoded.mean(axis=0), Scaling.of(encoded).span / 3, stake_of(costs)
+
+    goals = _goal_rows(trials, data, costs)
+    endings = []
+    for rows, goal in ((data.ended & ~goals, False), (goals, True)):
+        if rows.any():
+            final = 0.0 if task.cost is not None else np.mean(-data.rewards[rows] - costs[rows])
+            # Failing is made worse than any step seen, and arriving better, whatever the costs' sign.
+            lasting = min(costs.min(), 0) - stake if goal else max(costs.max(), 0) + stake
+            ended, standardised = np.append(np.zeros(len(trials), bool), rows), (encoded - centre) / scale
+            weights = fit_hazard(standardised[~ended], standardised[ended], goal)
+            endings.append(Ending(weights, np.asarray(final), np.asarray(lasting)))
+
+    # A cost that ignores the state gives nothing to aim for, except not failing, or finding a goal.
+    shuffled = step_costs(step_cost, np.roll(data.states, len(costs) // 2, axis=0), data.actions)
+    aimless = (
+        np.abs(shuffled - costs).mean() < 0.01 * stake and task.terminal_cost is None and not goals.any()
+    )
+    # Only a learned reward can be hiding a goal: a cost that was given is all that the user wants.
+    caution = aimless * stake * (1.0 if endings else -3.0 if task.cost is None else 0.0)
+    return Objective(step_cost, task.terminal_cost, tuple(endings), centre, scale, np.asarray(caution))
+
+
+def _goal_rows(trials: list[Trajectory], data: Transitions, costs: np.ndarray) -> np.ndarray:
+    goals = np.zeros(len(costs), bool)
+    for trial, end in zip(trials, np.cumsum([len(trial.rewards) for trial in trials]), strict=True):
+        own_costs = costs[end - len(trial.rewards) : end]
+        goals[end - 1] = trial.terminated and is_goal(trial, own_costs, data.rewards[~data.ended])
+    return goals

@@ -1,0 +1,48 @@
+"""What the user asks of a controller, and what the trials have shown, as flat arrays."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from emulant.control.objective import Cost, TerminalCost
+from emulant.dynamics.coordinates import Coordinates
+from emulant.dynamics.emulated import Physics
+from emulant.dynamics.interface import Trajectory
+
+
+class Task(NamedTuple):
+    cost: Cost | None = None
+    terminal_cost: TerminalCost | None = None
+    angles: tuple[int, ...] = ()
+    history: int | None = None  # None: find it
+    physics: Physics | None = None
+    steps: int | None = None
+    horizon: int | None = None
+    state_bounds: np.ndarray | None = None  # (2, observations)
+    probability: float = 0.95  # that an episode stays within them
+
+
+class Transitions(NamedTuple):
+    states: np.ndarray
+    actions: np.ndarray
+    next_observations: np.ndarray
+    rewards: np.ndarray
+    ended: np.ndarray
+
+    @classmethod
+    def of(cls, trials: list[Trajectory], coordinates: Coordinates, idle_action: np.ndarray) -> "Transitions":
+        parts = [
+            (
+                coordinates.states(trial.observations, trial.actions, idle_action)[:-1],
+                trial.actions,
+                trial.observations[1:],
+                trial.rewards,
+                trial.terminated & (np.arange(len(trial.rewards)) == len(trial.rewards) - 1),
+            )
+            for trial in trials
+        ]
+        return cls(*map(np.concatenate, zip(*parts, strict=True)))
+
+    def take(self, rows: np.ndarray) -> "Transitions":
+        """These rows, unless they are the smaller part."""
+        return Transitions(*(array[rows] for array in self)) if rows.mean() >= 0.5 else self
