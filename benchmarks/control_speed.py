@@ -68,13 +68,21 @@ def own_gradient(folder: str) -> dict[str, float]:
         term.weights[:, 0] * np.sqrt(term.basis.args[0].variance)[:, None] for term in (level, level_update)
     )
     arrays = {
-        "frequencies": waves.basis.args[0], "phases": waves.basis.args[1],
-        "wave_weights": waves.basis.args[2][..., None] * waves.weights, "constant": constant,
-        "centres": centres / kernel.lengthscale[:, None], "lengthscale": kernel.lengthscale,
-        "update_weights": kernel.variance[:, None, None] * update.weights, "low": inputs.low[0], "span": inputs.span[0],
-        "shift": output.scaling.low + output.scaling.span * output.centre, "gain": output.scaling.span * output.amplitude,
-        "starts": batch.starts, "noise": batch.noise * fit.noise_sd, "bound": plant.observation_high,
-    }  # fmt: skip
+        "frequencies": waves.basis.args[0],
+        "phases": waves.basis.args[1],
+        "wave_weights": waves.basis.args[2][..., None] * waves.weights,
+        "constant": constant,
+        "centres": centres / kernel.lengthscale[:, None],
+        "lengthscale": kernel.lengthscale,
+        "update_weights": kernel.variance[:, None, None] * update.weights,
+        "low": inputs.low[0],
+        "span": inputs.span[0],
+        "shift": output.scaling.low + output.scaling.span * output.centre,
+        "gain": output.scaling.span * output.amplitude,
+        "starts": batch.starts,
+        "noise": batch.noise * fit.noise_sd,
+        "bound": plant.observation_high,
+    }
     np.savez(f"{folder}/arrays.npz", *jax.tree.leaves(policy.law), **arrays)
     return {"seconds": seconds, "cost": float(cost)}
 
@@ -138,7 +146,7 @@ def mc_pilco_step() -> dict[str, float]:
 
 
 def pets_action() -> dict[str, float]:
-    """The network work alone of one PETS action: 5 rounds of 350 plans × 20 particles × 15 steps, 3 × 200 units."""
+    """The networks alone of a PETS action: 5 rounds of 350 plans × 20 particles × 15 steps."""
     import torch
 
     layers = [

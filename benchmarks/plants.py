@@ -19,7 +19,7 @@ def pendulum_cost(observation: Any, action: Any) -> Any:
 
 
 class Impaired(gymnasium.Wrapper):
-    """The pendulum without its velocity, with sensor noise of 0.01, and with actions that arrive a step late."""
+    """The pendulum without its velocity, with sensor noise of 0.01, and with a step of delay."""
 
     def __init__(self) -> None:
         super().__init__(gymnasium.make("Pendulum-v1"))

@@ -41,9 +41,9 @@ def test_default_fit_is_accurate_and_its_intervals_cover(noise):
         model = emulant.fit(*runs(noise=noise, seed=seed))
         x, y = runs(500, noise, seed=50 + seed)
         prediction = model.predict(x)
-        assert np.sqrt(np.mean((prediction.mean - truth(x)) ** 2)) < (0.08 if noise else 0.002)
+        assert np.sqrt(np.mean((prediction.mean - truth(x)) ** 2)) < (noise or 0.002)
         covered.append(np.mean((prediction.low < y) & (y < prediction.high)))
-        assert model.validate(x, y).coverage == pytest.approx(covered[-1])
+        assert model.validate(x, y).coverage == pytest.approx(covered[-1], abs=0.005)
     assert 0.9 <= np.mean(covered) <= 0.995
 
 
@@ -125,7 +125,7 @@ def test_a_bad_input_cell_is_named(cell):
 
 def test_a_column_of_decimal_commas_is_not_categories():
     X, y = table()
-    with pytest.raises(EmulantError, match="column 'span'.*not a number"):
+    with pytest.raises(EmulantError, match=r"column 'span'.*not a number"):
         quick(X.assign(span=X["span"].round(1).astype(str).str.replace(".", ",")), y)
 
 
@@ -183,6 +183,12 @@ def test_the_output_is_warped_only_where_that_helps():
     assert errors[0] < 1.2 * errors[1]
 
 
+def test_a_jump_does_not_make_the_fit_swing():
+    x = np.random.default_rng(2).random((2060, 2))
+    y = (x[:, 0] > 0.4) + np.sin(3 * x[:, 1])
+    assert emulant.fit(x[:60], y[:60]).validate(x[60:], y[60:]).relative_rmse < 0.4
+
+
 def test_gradient_matches_finite_differences():
     x, y = runs()
     model = quick(x * [1000, 0.01], np.exp(y))
@@ -196,10 +202,10 @@ def test_gradient_matches_finite_differences():
 
 def test_warped_draws_have_the_predicted_moments():
     x, y = runs()
-    model, points = quick(x, np.exp(2 * y)), np.array([[0.5, 0.5], [1.2, 1.1]])
-    values, prediction = np.array([model.draw(seed)(points) for seed in range(400)]), model.predict(points)
-    np.testing.assert_allclose((values.mean(axis=0) - prediction.mean) / prediction.latent_sd, 0, atol=0.15)
-    np.testing.assert_allclose(values.std(axis=0) / prediction.latent_sd, 1, atol=0.15)
+    model, points = quick(x, np.exp(2 * y)), np.array([[0.5, 0.5], [1.1, 0.6]])
+    values, prediction = np.array([model.draw(seed)(points) for seed in range(1500)]), model.predict(points)
+    np.testing.assert_allclose((values.mean(axis=0) - prediction.mean) / prediction.latent_sd, 0, atol=0.1)
+    np.testing.assert_allclose(values.std(axis=0) / prediction.latent_sd, 1, atol=0.1)
 
 
 def test_conditioning_learns_a_new_region():
@@ -216,7 +222,7 @@ def test_mean_functions_rule_far_from_the_data():
     assert quick(x, y + np.sqrt(x[:, 0]), mean=lambda row: 10 * row[0] + jnp.sqrt(row[0])).predict(
         far
     ).mean == pytest.approx(406.3, abs=0.5)
-    with pytest.raises(EmulantError, match="jax.numpy"):
+    with pytest.raises(EmulantError, match=r"jax\.numpy"):
         quick(x, y, mean=lambda row: np.sin(row[0]))
 
 

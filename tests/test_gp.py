@@ -166,7 +166,9 @@ def test_a_draw_is_differentiable_in_its_inputs_and_its_own_arrays():
             return moved[0](moved[1]).sum()
 
         value = jax.jit(along)
-        assert jax.jit(jax.grad(along))(0.0) == pytest.approx((value(1e-6) - value(-1e-6)) / 2e-6, rel=1e-5)
+        assert float(jax.jit(jax.grad(along))(0.0)) == pytest.approx(
+            float(value(1e-6) - value(-1e-6)) / 2e-6, rel=1e-5
+        )
 
 
 @pytest.mark.parametrize(("dtype", "tolerance"), [(np.float64, 1e-12), (np.float32, 3e-6)])

@@ -52,8 +52,8 @@ def rewritten(path, change):
     with safetensors.safe_open(FIXTURES / "policy-1.emu", framework="numpy") as file:
         manifest, arrays = (
             json.loads(file.metadata()["emulant"]),
-            {name: file.get_tensor(name) for name in file.keys()},
-        )  # noqa: SIM118
+            safetensors.numpy.load_file(FIXTURES / "policy-1.emu"),
+        )
     change(manifest)
     text = json.dumps(manifest)
     safetensors.numpy.save_file(arrays, path, {"emulant": text, "sha256": emu._digest(text, arrays)})

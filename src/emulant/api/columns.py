@@ -30,7 +30,7 @@ def as_table(values: Any, role: str, prefix: str) -> tuple[pd.DataFrame, bool]:
             )
         return table, True
     array = (
-        values.astype(float).filled(np.nan)
+        np.ma.filled(values.astype(float), np.nan)
         if np.ma.isMaskedArray(values)
         else np.asarray(values, None if hasattr(values, "dtype") else object)
     )
@@ -69,7 +69,7 @@ def _parsed(cells: pd.Series) -> np.ndarray:
 
 
 def numbers(cells: pd.Series, *, gaps: bool = False) -> np.ndarray:
-    """The column as floats. With `gaps`, empty cells become NaN; all else that is not a number is an error."""
+    """The column as floats. With `gaps`, empty cells become NaN; any other non-number is an error."""
     values = _parsed(cells)
     faulty = ~(np.abs(values) < _LARGEST)
     if gaps and faulty.any():

@@ -66,7 +66,7 @@ class DynamicsModel(Saveable):
         return Gaussian(*(part.reshape(*shape, *part.shape[1:]) for part in moments))
 
     def sample(self, start: Any, actions: Any, count: int = 1, seed: int = 0) -> np.ndarray:
-        """(count, steps + 1, state size) paths under (steps, action size) actions, each through its own drawn plant."""
+        """(count, steps + 1, state size) paths under (steps, action size) actions, each on its own plant."""
         check_count("count", count)
         start, actions = self._checked(start, actions, len(actions) - 1)
         if start.ndim != 1 or actions.ndim != 2:
@@ -76,7 +76,7 @@ class DynamicsModel(Saveable):
         return np.array(_sample(self.dynamics, start, actions, np.asarray(seed), int(count))).swapaxes(0, 1)
 
     def score(self, states: Any, actions: Any) -> float:
-        """The mean log density of a step, over (..., steps + 1, state size) states and (..., steps, action size) actions."""
+        """The mean log density of a step, over paths shaped like those of `sample`, and their actions."""
         states, actions = self._checked(states, actions, np.shape(np.atleast_2d(actions))[-2] - 1)
         if min(states.ndim, actions.ndim) < 2 or states[..., 1:, 0].shape != actions.shape[:-1]:
             raise EmulantError(

@@ -108,9 +108,8 @@ def _schema(
             " row, input and output."
         )
     named_labels = [categorical] if isinstance(categorical, str) else categorical
-    labels = {
-        find_column(str(dict(enumerate(table.columns)).get(column, column)), table) for column in named_labels
-    }
+    by_position: dict[str | int, str] = dict(enumerate(table.columns))
+    labels = {find_column(by_position.get(column, str(column)), table) for column in named_labels}
     inputs = []
     for name, cells in table.items():
         is_text = name not in labels and holds_labels(cells)
@@ -151,7 +150,7 @@ def _usable_rows(name: str, x: np.ndarray, y: np.ndarray, notes: list[str]) -> n
         )
     if not varies(y[rows]):
         notes.append(f"{name!r} never changes, so its intervals rest on its size alone.")
-    # Replicates that agree to the last digit are one result. Counted twice, they would prove there is no noise.
+    # Replicates that agree to the last digit are one result. Counted twice, they would rule out noise.
     _, first, group = np.unique(
         np.ascontiguousarray(x[rows] + 0.0).view(f"V{8 * x.shape[1]}"), return_index=True, return_inverse=True
     )

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any
+from typing import Any, cast
 
 import jax
 import jax.numpy as jnp
@@ -20,6 +20,8 @@ from emulant.core.emulator import Function
 from emulant.core.linalg import THREADED_ROWS
 from emulant.core.transforms import Transformed
 from emulant.errors import EmulantError
+from emulant.gp.exact import ExactGP
+from emulant.gp.sparse import SparseGP
 
 _CHUNK_ROWS = 2048
 
@@ -54,8 +56,12 @@ def predict_rows(emulator: Transformed, support: Support, x: Array) -> tuple[Arr
         low,
         high,
         latent_sd,
-        support.excludes(jnp.asarray(x), latent_sd),
+        support.excludes(x, latent_sd),
     )
+
+
+def _predict_eagerly(emulator: Transformed, support: Support, x: Array) -> Array:
+    return np.transpose(predict_rows(emulator, support, x))
 
 
 def _predict_blocks(emulator: Transformed, support: Support, x: Array) -> Array:
@@ -101,16 +107,19 @@ class Model(Saveable):
         parsed, index = self.schema.parse(X)
         pairs = zip(self.emulators, self.supports, strict=True)
         # A small model does best as one compiled piece on each core. A large one spends its time in BLAS.
-        if max(len(emulator.latent.weights) for emulator in self.emulators) < THREADED_ROWS:  # type: ignore[attr-defined]
-            results = self._map((for_chunks(_predict_blocks, *pair) for pair in pairs), parsed, threads=True)
-        else:
-            results = self._map(
-                (lambda x, pair=pair: np.transpose(predict_rows(*pair, x)) for pair in pairs), parsed
-            )
+        small = (
+            max(len(cast(ExactGP | SparseGP, emulator.latent).weights) for emulator in self.emulators)
+            < THREADED_ROWS
+        )
+        functions = (
+            for_chunks(_predict_blocks, *pair) if small else functools.partial(_predict_eagerly, *pair)
+            for pair in pairs
+        )
+        results = self._map(functions, parsed, threads=small)
         mean, sd, low, high, latent_sd = (
             self.schema.label(results[:, :, field], index) for field in range(5)
         )
-        flags = results[:, :, 5].any(axis=1)
+        flags: Any = results[:, :, 5].any(axis=1)
         flags = pd.Series(flags, index, name="extrapolating") if self.schema.pandas_output else flags
         return Prediction(mean, sd, low, high, latent_sd, flags)
 

@@ -5,6 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from emulant.core.arrays import Array
+from emulant.core.compiling import compiled
 from emulant.core.transforms import Scaling
 
 
@@ -39,6 +40,7 @@ class Support(NamedTuple):
         )
         return self._replace(low=low, high=high)
 
+    @compiled
     def excludes(self, x: Array, latent_sd: Array) -> Array:
         projected = self.axes.T @ self.scaling(x).T
         outside = (projected < self.low[:, None]) | (projected > self.high[:, None])

@@ -73,6 +73,7 @@ class OutputVerdict:
         )
 
     def describe(self, row_word: str) -> str:
+        listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) or "none"
         more = f" and {len(self.outliers) - _LISTED_ROWS} more" * (len(self.outliers) > _LISTED_ROWS)
         return (
             f"{self.name}: {self.judgement}\n"
@@ -80,13 +81,13 @@ class OutputVerdict:
             f"  held-out error   {self.rmse:.3g} RMSE, {100 * self.relative_rmse:.3g}% of the output's sd"
             f" ({self.method}, {self.rows:,} rows)\n"
             f"  95% intervals    cover {self.coverage:.1%}\n"
-            f"  {'outlying ' + row_word + 's':<17}{', '.join(map(str, self.outliers[:_LISTED_ROWS])) or 'none'}{more}"
+            f"  {'outlying ' + row_word + 's':<17}{listed}{more}"
         )
 
 
 @dataclasses.dataclass(frozen=True)
 class Verdict:
-    """Index it by an output's name. With one output, that output's figures are attributes of the verdict too."""
+    """Index it by an output's name. Its own figures are one output's, or an array of them all."""
 
     outputs: tuple[OutputVerdict, ...]
     notes: tuple[str, ...] = ()

@@ -17,7 +17,7 @@ Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same res
 
 
 def keep_compilations() -> None:
-    """Let later runs reuse this one's compiled code. JAX reads these on import; the user's own settings win."""
+    """Let later runs reuse this one's compiled code. JAX reads these on import."""
     os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("emulant"))
     os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
 

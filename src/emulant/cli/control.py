@@ -79,7 +79,7 @@ def control(
     # Whatever the user's plant prints is progress, not the result.
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
-        options = {
+        options: dict[str, Any] = {
             "physics": physics and _imported("--physics", physics),
             "state_limits": dict(map(_state_limit, state_limit or ())),
             "cost": cost and _imported("--cost", cost),
@@ -105,6 +105,7 @@ def control(
         except BaseException as error:
             _keep_trials(getattr(error, "run", None), output)
             raise
+        assert run.policy is not None
         if output is not None:
             run.policy.save(output)
         if episodes:

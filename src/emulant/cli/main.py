@@ -36,7 +36,7 @@ def _root(
 
 def main() -> None:
     usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, kind, *rest, **more: (  # type: ignore[assignment]
+    warnings.formatwarning = lambda message, kind, *rest, **more: (
         f"note: {message}\n" if kind is EmulantWarning else usual(message, kind, *rest, **more)
     )
     try:

@@ -140,7 +140,7 @@ def _slots(coordinates: Coordinates) -> list[int]:
 
 
 def _difference(coordinates: Coordinates, before: np.ndarray, after: np.ndarray) -> np.ndarray:
-    """A whole state's change, with one number for each cosine-sine pair: off its circle, a pair has no dynamics."""
+    """A whole state's change, with one number for a cosine-sine pair, which cannot leave its circle."""
     pairs = enumerate(zip(coordinates.parts(before), coordinates.parts(after), strict=True))
     return np.hstack(
         [

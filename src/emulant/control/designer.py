@@ -26,5 +26,5 @@ class Designer(ABC):
     def trial_plan(
         self, index_in_batch: int, rng: np.random.Generator
     ) -> tuple[Callable[[np.ndarray], np.ndarray] | None, int | None]:
-        """What acts in the next trial, and the seed of its reset. None means the latest policy, and a fresh start."""
+        """What acts in the next trial, and the seed of its reset. None: the latest policy; a fresh start."""
         return None, None

@@ -53,8 +53,10 @@ def fly(policy: Trainable, step: Step, objective: Objective, batch: Batch, force
         costs = outcome.guided.sum(axis=0) + outcome.survival[-1] * objective.at_end(paths.states[-1])
         return costs.sum(), (paths, costs, outcome.survival[-1])
 
-    by_unit, rest = jax.grad(total, has_aux=True)(jnp.zeros((len(forced), *batch.detours.shape)))
-    return Flight(*rest, jnp.where(jnp.isfinite(by_unit), by_unit, 0))
+    by_unit, (paths, costs, survival) = jax.grad(total, has_aux=True)(
+        jnp.zeros((len(forced), *batch.detours.shape))
+    )
+    return Flight(paths, costs, survival, jnp.where(jnp.isfinite(by_unit), by_unit, 0))
 
 
 def pull_back(

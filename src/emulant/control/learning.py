@@ -64,7 +64,7 @@ class Learner:
         planned = min(self.modeller.task.steps or self.problem.length, self.problem.length)
         length = max(planned, len(trajectory.rewards)) if trajectory.terminated else len(trajectory.rewards)
         simulation = simulate(
-            self.problem._replace(starts=start), self.runner.policy.stand_in, length, 64, seed=0
+            self.problem._replace(starts=np.asarray(start)), self.runner.policy.stand_in, length, 64, seed=0
         )
         return float(-simulation.cost.mean()), return_sd(self.problem.objective.step_cost, simulation)
 

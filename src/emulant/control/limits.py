@@ -42,7 +42,7 @@ class Actuator(eqx.Module):
 
 
 class StateLimits(NamedTuple):
-    """Bounds on observations, infinite where there are none, and the charge that keeps a design inside them."""
+    """Bounds on observations, perhaps infinite, and the charge that keeps a design inside them."""
 
     low: Array
     high: Array

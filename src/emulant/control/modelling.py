@@ -56,7 +56,7 @@ class Modeller:
             coordinates,
             self.plant.actuator,
             build_objective(self.task, self._step_cost(data, coordinates), trials, data),
-            coordinates.start(starts, self.plant.actuator.idle),
+            np.asarray(coordinates.start(starts, self.plant.actuator.idle)),
             data.states,
             tuple(trials),
             self._choose_horizon(trials, coordinates, length),

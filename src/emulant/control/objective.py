@@ -33,6 +33,7 @@ class StepCost(eqx.Module):
                 self.coordinates.inputs(flat_states, flat_actions)
             )
         else:
+            assert self.given is not None
             costs = jax.vmap(self.given)(self.coordinates.observation(flat_states), flat_actions)
         return costs.reshape(states.shape[:-1])
 

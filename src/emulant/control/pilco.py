@@ -112,7 +112,7 @@ def _rates(steps: int, peak: float) -> np.ndarray:
 def fresh_policy(kind: Any, problem: Problem, rng: np.random.Generator, own_rate: float = 1.0) -> Trainable:
     """`kind` is the name of a built-in law, or the user's own."""
     if not isinstance(kind, str):
-        return OwnPolicy(kind, problem.actuator, own_rate, problem.coordinates.window_size)
+        return OwnPolicy(kind, problem.actuator, np.asarray(own_rate), problem.coordinates.window_size)
     visited, starts = (
         np.asarray(problem.coordinates.features(states)) for states in (problem.visited, problem.starts)
     )
@@ -130,7 +130,7 @@ class _Entry(NamedTuple):
 
 
 class _Race:
-    """Trains and scores policies side by side, one to a core. Results do not depend on the number of cores."""
+    """Trains and scores policies side by side, one to a core. The result is the same on any number."""
 
     def __init__(
         self, problem: Problem, rng: np.random.Generator, advance: Callable[[float], None], planned_steps: int

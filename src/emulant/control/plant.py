@@ -80,7 +80,9 @@ class Plant:
 
     def run(self, act: Callable[[np.ndarray], np.ndarray], steps: int | None, seed: int) -> Trajectory:
         space = self.environment.action_space
-        observations, actions, rewards = [self.reset(seed)], [], []
+        observations = [self.reset(seed)]
+        actions: list[np.ndarray] = []
+        rewards: list[float] = []
         terminated = truncated = False
 
         def so_far() -> Trajectory:
@@ -108,7 +110,7 @@ class Plant:
         return so_far()
 
     def sample_starts(self, rng: np.random.Generator, count: int = 128) -> np.ndarray:
-        """Start observations from extra resets. A plant that always starts alike is reset only three times."""
+        """From extra resets. A plant that always starts alike is reset only three times."""
         starts: list[np.ndarray] = []
         while len(starts) < count and not (len(starts) == 3 and not np.ptp(starts, axis=0).any()):
             starts.append(self.reset(int(rng.integers(2**31))))

@@ -1,7 +1,7 @@
 """Policies, and the feedback laws that policy search trains."""
 
 from abc import abstractmethod
-from typing import Any, ClassVar
+from typing import Any
 
 import equinox as eqx
 import jax.numpy as jnp
@@ -40,7 +40,7 @@ class OpenLoop(Policy):
 
 
 class TimeVarying(Policy):
-    """gains[t] @ state + offsets[t], clipped to what the actuator allows. Past its last step, that one holds."""
+    """gains[t] @ state + offsets[t], within the actuator's limits. Past its last step, that one holds."""
 
     gains: Array = eqx.field(converter=as_floats)  # (steps, action size, state size)
     offsets: Array = eqx.field(converter=as_floats)
@@ -129,7 +129,10 @@ class Trainable(Policy):
 
     law: Any
     actuator: Actuator
-    learning_rate: eqx.AbstractVar[Any]
+
+    @property
+    def learning_rate(self) -> float:
+        return 0.05
 
     @abstractmethod
     def drive(self, state: Array) -> Array:
@@ -146,7 +149,6 @@ class Trainable(Policy):
 class Feedback(Trainable):
     """One of the built-in laws, on standardised features."""
 
-    learning_rate: ClassVar[float] = 0.05
     coordinates: Coordinates
     centre: Array = eqx.field(converter=as_floats)
     scale: Array = eqx.field(converter=as_floats)
@@ -162,8 +164,12 @@ class Feedback(Trainable):
 class OwnPolicy(Trainable):
     """The user's own pytree, called on the state in physical units, and clipped to the bounds."""
 
-    learning_rate: Array = eqx.field(converter=as_floats)
+    rate: Array = eqx.field(converter=as_floats)
     inputs: int = eqx.field(static=True)  # how much of the state it takes
+
+    @property
+    def learning_rate(self) -> float:
+        return float(self.rate)
 
     def drive(self, state: Array) -> Array:
         return self.actuator.to_unit(

@@ -4,7 +4,7 @@ Everything is a deviation from that path: x is the state's, u the action's, and 
 Arrays have a leading axis of steps, except inside the functions of one step.
 """
 
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -128,14 +128,13 @@ def _rise(cost: Quadratic, move: Array) -> Array:
 def saving(problem: LocalProblem, controller: LocalController) -> tuple[Array, Array]:
     """The cost that the controller's mean path saves, and that path's x at each step."""
 
-    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple[Array, tuple[Array, Array]]:
+    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple[Any, tuple[Array, Array]]:
         stage, local = now
         joint = jnp.concatenate([mean, local.gain @ mean + local.offset])
         return stage.jacobian @ joint, (_rise(stage.cost, joint), mean)
 
-    last, (rises, means) = jax.lax.scan(
-        step, jnp.zeros_like(problem.final.gradient), (problem.stages, controller)
-    )
+    first: Array = jnp.zeros_like(problem.final.gradient)
+    last, (rises, means) = jax.lax.scan(step, first, (problem.stages, controller))
     return -rises.sum() - _rise(problem.final, last), means
 
 
@@ -162,7 +161,7 @@ class _Search(NamedTuple):
     too_small: Array  # the largest log η so far that does not
     guess: Array
     last: tuple[Array, Array]  # log η and log(KL / budget) at the last guess
-    count: Array | int
+    attempts: Array | int
     done: Array | bool
 
 
@@ -183,9 +182,9 @@ def solve_within(problem: LocalProblem, previous: LocalController, budget: Array
         now = search.guess, jnp.log(jnp.maximum(share, 1e-12))
         # The KL jumps where an action meets its limit, so the bracket can close without a match.
         closed = jnp.minimum(best.log_dual, most) - jnp.maximum(too_small, least) < 0.01
-        done = (fits & (share >= 1 - KL_TOLERANCE)) | closed | (search.count >= _MOST_SEARCH_STEPS)
+        done = (fits & (share >= 1 - KL_TOLERANCE)) | closed | (search.attempts >= _MOST_SEARCH_STEPS)
         guess = jnp.clip(_next_guess(now, search.last, too_small, best.log_dual), least, most)
-        return _Search(best, too_small, guess, now, search.count + 1, done)
+        return _Search(best, too_small, guess, now, search.attempts + 1, done)
 
     zero, unknown = jnp.zeros(()), jnp.full((), jnp.nan, float)
     unmoved = Solution(previous, Forecast(zero, zero), zero + jnp.inf)

@@ -30,7 +30,7 @@ def rollout(
     `steer(states, actions, this step's slice of steering)` may replace the policy's actions.
     """
 
-    def advance(carry: tuple[Array, Any], now: tuple) -> tuple[tuple[Array, Any], tuple[Array, Array]]:
+    def advance(carry: tuple, now: tuple) -> tuple[tuple, tuple]:
         (states, memories), (time, noise, steering) = carry, now
         # Particles run along the last axis inside the policy, as the CPU's vectors do.
         actions, memories = jax.vmap(policy.act, in_axes=(0, 1, None), out_axes=(1, 0))(

@@ -1,8 +1,9 @@
 """Array types, and padding to a few compiled sizes."""
 
 import functools
+import operator
 import os
-from collections.abc import Callable
+from collections.abc import Callable, Iterable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, TypeAlias, TypeVar
 
@@ -21,6 +22,10 @@ Tree = TypeVar("Tree")
 def namespace(*arrays: Array) -> Any:
     """NumPy if it can do the work, and JAX if any argument is its own."""
     return jnp if any(isinstance(array, jax.Array) for array in arrays) else np
+
+
+def total(arrays: Iterable[Array]) -> Array:
+    return functools.reduce(operator.add, arrays)
 
 
 def bucket(rows: int, smallest: int = 16) -> int:
@@ -54,9 +59,7 @@ def map_rows(
     return jax.tree.map(lambda *leaves: np.concatenate(leaves), *parts)
 
 
-def map_pairs(
-    function: Callable[[np.ndarray, np.ndarray], Tree], left: np.ndarray, right: np.ndarray
-) -> Tree:
+def map_pairs(function: Callable[[np.ndarray, np.ndarray], Tree], left: Array, right: Array) -> Tree:
     """`map_rows` for a function of two arrays, in chunks of one size."""
     size = left.shape[1]
     return map_rows(lambda rows: function(rows[:, :size], rows[:, size:]), np.hstack([left, right]), 256, 256)

@@ -10,7 +10,7 @@ import numpy as np
 from scipy.linalg import blas, lapack
 from threadpoolctl import ThreadpoolController
 
-from emulant.core.arrays import Array
+from emulant.core.arrays import Array, total
 from emulant.core.compiling import is_tracing
 from emulant.errors import EmulantError
 
@@ -58,7 +58,7 @@ def whitened_norms(whitener: Array, columns: Array) -> Array:
         blocks = (
             jnp.matmul(whitener[start:end, :end], columns[:end]) for start, end in itertools.pairwise(edges)
         )
-        return sum(jnp.sum(block**2, axis=0) for block in blocks)
+        return total(jnp.sum(block**2, axis=0) for block in blocks)
     with blas_threads(len(whitener)):
         whitened = blas.dtrmm(1.0, whitener, np.asarray(columns).T, side=1, lower=True, trans_a=True)
     return np.einsum("ij,ij->i", whitened, whitened)

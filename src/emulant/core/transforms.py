@@ -10,7 +10,7 @@ import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
 
-from emulant.core.arrays import Array, Key, namespace
+from emulant.core.arrays import Array, Key, namespace, total
 from emulant.core.compiling import compiled
 from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
 from emulant.errors import EmulantError
@@ -22,7 +22,7 @@ _MARGIN = 0.25
 
 def _nonzero(strength: Array) -> Array:
     """Step over the removable singularity at zero, and keep the gradient."""
-    return strength + (abs(strength) < 1e-5).astype(strength.dtype) * 2e-5
+    return strength + (namespace(strength).abs(strength) < 1e-5).astype(strength.dtype) * 2e-5
 
 
 def unbend(bent: Array, strength: Array) -> Array:
@@ -75,11 +75,6 @@ def varies(values: np.ndarray) -> np.ndarray:
     return np.ptp(values, axis=0) > 8 * np.finfo(float).eps * np.abs(values).max(axis=0)
 
 
-def spread(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A centre and scale that put each column within ±3. Ranges, unlike sds, do not shrink while a plant sits still."""
-    return (values.max(axis=0) + values.min(axis=0)) / 2, Scaling.of(values).span / 6
-
-
 class OutputMap(NamedTuple):
     """Physical values to latent ones: into [0, 1], through an optional bend, then standardised."""
 
@@ -106,7 +101,7 @@ class OutputMap(NamedTuple):
         if self.strength is None:
             return self.to_physical(latent)
         nodes, weights = _quadrature(2)
-        return sum(
+        return total(
             weight * self.to_physical(latent + node * noise**0.5)
             for node, weight in zip(nodes, weights, strict=True)
         )

@@ -1,6 +1,7 @@
 """A polynomial cosine. XLA's own is not vectorised on the CPU, and costs twenty times as much."""
 
 import functools
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -13,7 +14,7 @@ from emulant.core.arrays import Array
 def _coefficients(bits: int) -> tuple[list[float], list[float]]:
     """cos 2πt, and its derivative over t, as polynomials in t² on |t| ≤ ½, to the precision of the type."""
 
-    def fit(function: object) -> list[float]:
+    def fit(function: Callable[[np.ndarray], np.ndarray]) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(function, 6 if bits == 32 else 10, domain=[0, 0.25])
         return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
 

@@ -98,7 +98,7 @@ class Coordinates(eqx.Module):
         return namespace(observation).concatenate([observation[..., np.array(plain, int)], *turned], axis=-1)
 
     def features(self, state: Array) -> Array:
-        """What models and policies see. The past enters as changes, which are far less collinear than values."""
+        """What models and policies see. The past enters as changes, which are less collinear than values."""
         later = self.observation(state)
         parts = [self.encode(later)]
         for start in range(self.size, self.window_size, self.size + self.action_size):
@@ -147,7 +147,7 @@ class Coordinates(eqx.Module):
         return self.push(state, action, self.advance(self.observation(state), change))
 
     def saturated(self, observations: np.ndarray) -> np.ndarray:
-        """Which rows sit on a bound, and so show where the plant was stopped rather than where it was going."""
+        """Which rows sit on a bound, and so show where the plant was stopped, not where it was going."""
         free = [
             index
             for index in range(self.size)
@@ -155,7 +155,7 @@ class Coordinates(eqx.Module):
         ]
         low, high, values = self.low[free], self.high[free], observations[:, free]
         touching = np.isclose(values, low, rtol=1e-7, atol=0) | np.isclose(values, high, rtol=1e-7, atol=0)
-        return (touching & (low < high)).any(axis=1)
+        return np.any(touching & (low < high), axis=1)
 
 
 def _cos_sin(angle: Array) -> tuple[Array, Array]:
@@ -173,7 +173,7 @@ def find_coordinates(
     history: int,
     keeps_action: bool = False,
 ) -> Coordinates:
-    """Read from the observations which angles wrap, which pairs lie on the unit circle, and which bounds hold."""
+    """Read from the data which angles wrap, which pairs lie on the unit circle, and which bounds hold."""
     observations = np.concatenate(recordings)
     least, most = observations.min(axis=0), observations.max(axis=0)
     slack = 1e-6 * np.maximum(np.abs(least), np.abs(most))
@@ -183,8 +183,8 @@ def find_coordinates(
         for index in angles
         if jumps[index] > 1.5 * np.pi or abs(high[index] - low[index] - 2 * np.pi) < 0.02
     ]
-    restarts = np.where((least < -0.5) | ((-4 < low) & (low < -3)), -np.pi, 0.0)
-    # A bound that the plant has passed is none. A far one is kept in any case, so that simulations stay finite.
+    restarts = np.where((least < -0.5) | ((low > -4) & (low < -3)), -np.pi, 0.0)
+    # A bound that the plant has passed is none. A far one is always kept, so that simulations stay finite.
     reach = _FAR * (most - least)
     low = np.maximum(np.where(least < low - slack, -np.inf, low), least - reach)
     high = np.minimum(np.where(most > high + slack, np.inf, high), most + reach)

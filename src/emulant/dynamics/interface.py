@@ -5,13 +5,15 @@ from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
 import equinox as eqx
+import jax.numpy as jnp
 import numpy as np
 from jax.scipy.stats import multivariate_normal
 
 from emulant.core.arrays import Array, Key
 from emulant.core.emulator import DEFAULT_FEATURES
 
-# (states, actions, time, standard normal noise shaped like the states) -> next states. A pytree; one row a particle.
+# (states, actions, time, standard normal noise shaped like the states) -> next states.
+# It is a pytree, and takes a row for each particle.
 Step: TypeAlias = Callable[[Array, Array, Array, Array], Array]
 
 
@@ -35,7 +37,7 @@ class Dynamics(eqx.Module):
         return None
 
     def log_density(self, state: Array, action: Array, next_state: Array, time: Array | int = 0) -> Array:
-        return multivariate_normal.logpdf(next_state, *self.moments(state, action, time))
+        return jnp.asarray(multivariate_normal.logpdf(next_state, *self.moments(state, action, time)))
 
     @abstractmethod
     def moments(self, state: Array, action: Array, time: Array | int = 0) -> Gaussian:

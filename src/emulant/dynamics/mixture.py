@@ -1,6 +1,6 @@
 """A Gaussian mixture over the steps of many trajectories, as a prior for the linear fit of each one."""
 
-from typing import NamedTuple
+import dataclasses
 
 import numpy as np
 
@@ -15,7 +15,8 @@ _FLOOR, _SHORTAGE_FLOOR = 1e-8, 1e-2  # of each column's variance
 _BORROWED_PER_COLUMN = 3
 
 
-class Mixture(NamedTuple):
+@dataclasses.dataclass(frozen=True, eq=False)
+class Mixture:
     """Called on one step's points, it gives their prior."""
 
     weights: np.ndarray
@@ -87,4 +88,4 @@ def fit_mixture(points: np.ndarray, rng: np.random.Generator, strength: float = 
             shares, fit = _responsibilities(mixture.log_joint(points))
             if abs(fit - before) < _TOLERANCE:
                 break
-    return mixture._replace(strength=strength)
+    return dataclasses.replace(mixture, strength=strength)

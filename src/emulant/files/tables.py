@@ -86,9 +86,10 @@ def _read_columns(path: Path) -> tuple[dict[str, str], list[int], str | None]:
     lines = _text_lines(content)
     head = list(islice(lines, SAMPLE_LINES))
     separator, header = find_layout(head)
-    return *gather_columns(
-        split_lines(chain(head, lines), separator, skip=header.last_line), header
-    ), separator
+    return (
+        *gather_columns(split_lines(chain(head, lines), separator, skip=header.last_line), header),
+        separator,
+    )
 
 
 def _read_bytes(path: Path) -> bytes:

@@ -5,7 +5,7 @@ from collections.abc import Iterator
 import jax
 import jax.numpy as jnp
 
-from emulant.core.arrays import Array
+from emulant.core.arrays import Array, total
 
 _UNROLLED_DIMS = 12
 
@@ -37,17 +37,17 @@ def _product(left: Array, last_column: Array, right: Array, last_row: Array) -> 
 
 
 @jax.custom_jvp
-def squared_distances(a: Array, b: Array) -> jax.Array:
+def squared_distances(a: Array, b: Array) -> Array:
     if a.shape[1] <= _UNROLLED_DIMS:
         # Exact, and it fuses with the kernel's profile into one pass over the matrix.
-        return sum((left - right) ** 2 for left, right in _column_pairs(a, b))
+        return total((left - right) ** 2 for left, right in _column_pairs(a, b))
     norms = jnp.sum(a * a, axis=1)[:, None] + jnp.sum(b * b, axis=1)
     distances = norms - 2 * a @ b.T
     # Cancellation leaves a residue between equal points, which a square root would magnify.
     return jnp.where(distances > 8 * jnp.finfo(distances.dtype).eps * norms, distances, 0)
 
 
-def _tangent(a: Array, b: Array, change: Array) -> jax.Array:
+def _tangent(a: Array, b: Array, change: Array) -> Array:
     """2 (aᵢ - bⱼ)·changeⱼ as one product, so that a pull-back reads its cotangent only once."""
     return _product(-2 * a, jnp.full(len(a), 2, a.dtype), change, jnp.sum(b.T * change.T, axis=0))
 

@@ -4,6 +4,7 @@ A compiled function builds K; LAPACK factorises and inverts it in place; a secon
 pulls ½(K⁻¹ - ααᵀ) back through the kernel. The output's amplitude is maximised in closed form.
 """
 
+from collections.abc import Callable
 from typing import Any, NamedTuple
 
 import jax
@@ -29,6 +30,7 @@ class Evaluation(NamedTuple):
     centre: float  # of the bent outputs
     amplitude: float  # their sd under a kernel of mean variance one
     kernel_variance: float  # the mean variance that the kernel was divided by
+    held_out_error: float = np.nan  # leave-one-out, relative to the outputs' spread
 
 
 class Targets(NamedTuple):
@@ -49,7 +51,7 @@ class Targets(NamedTuple):
         centre, log_slope = bent.mean(axis=1), np.log(slope).sum(axis=1)
         values = np.asarray(bent) - centre[:, None]
         changes = (values[1] - values[2]) / (2 * step), (log_slope[1] - log_slope[2]) / (2 * step)
-        return cls(values[0], centre[0], log_slope[0], *changes)
+        return cls(values[0], float(centre[0]), log_slope[0], *changes)
 
     def strength_gradient(self, values_gradient: np.ndarray) -> np.ndarray | None:
         if self.values_change is None:
@@ -101,7 +103,8 @@ class ExactEvidence:
         size = size or self.rows
         self._inputs = jax.device_put((pad_rows(x, size), (np.arange(size) < self.rows) / self.rows))
         # Waking a second thread takes longer than a small matrix does.
-        self._covariance, self._pull_back = map(serial if size < 200 else compiled, (_covariance, _pull_back))
+        build: Callable[..., Any] = serial if size < 200 else compiled
+        self._covariance, self._pull_back = build(_covariance), build(_pull_back)
         self._padded = _aligned_zeros(size)
         self._work = (self._padded if size == self.rows else np.empty((self.rows, self.rows))).T
 
@@ -122,9 +125,15 @@ class ExactEvidence:
         by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
         trace = (rows - targets.values @ solved / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
         by_kernel = self._pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
+        error = np.linalg.norm(solved / np.diagonal(factor)) / (np.linalg.norm(targets.values) + 1e-300)
         gradient = (by_kernel, by_noise, targets.strength_gradient(solved / variance))
         return Evaluation(
-            loss, gradient, targets.centre, np.sqrt(variance), float(np.asarray(kernel_variance))
+            loss,
+            gradient,
+            targets.centre,
+            np.sqrt(variance),
+            float(np.asarray(kernel_variance)),
+            float(error),
         )
 
 

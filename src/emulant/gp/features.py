@@ -37,11 +37,11 @@ class Expansion(UnitFree):
 
     def tabulate(self, x: Array) -> Array:
         """Every row through every function: (rows, count)."""
-        return sum(term.basis(x).T @ term.weights for term in self.terms)
+        return sum((term.basis(x).T @ term.weights for term in self.terms), jnp.zeros((len(x), 1)))
 
 
 def _sum_terms(terms: tuple[Term, ...], x: Array) -> Array:
-    return sum(jnp.sum(term.weights * term.basis(x), axis=0) for term in terms)
+    return sum((jnp.sum(term.weights * term.basis(x), axis=0) for term in terms), jnp.zeros(len(x), x.dtype))
 
 
 _evaluate = eqx.filter_custom_jvp(_sum_terms)

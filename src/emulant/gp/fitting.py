@@ -1,7 +1,7 @@
 """From one output's data to a calibrated emulator in physical units, with no tuning."""
 
 import dataclasses
-from typing import NamedTuple
+from typing import NamedTuple, cast
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
@@ -14,7 +14,7 @@ from emulant.gp.exact import ExactGP, check_size
 from emulant.gp.hyperparameters import Hyperparameters, in_unit_cube
 from emulant.gp.kernels import Kernel, Linear
 from emulant.gp.optimise import Optimum, climb
-from emulant.gp.selection import choose_kernel, settings_count
+from emulant.gp.selection import KernelSearch, settings_count
 from emulant.gp.sparse import JITTER, SparseGP, greedy_inducing
 
 # Rows used to compare kernels, to start a named kernel, and to settle hyperparameters. A few thousand
@@ -76,7 +76,7 @@ class UnitData:
     def leave_one_out(self, emulator: Transformed) -> tuple[Moments, np.ndarray]:
         """Latent predictions, and the latent values that they predict."""
         y = np.asarray(emulator.output.from_unit(self.y))
-        latent = emulator.latent
+        latent = cast(ExactGP | SparseGP, emulator.latent)
         return (latent.leave_one_out() if isinstance(latent, ExactGP) else latent.leave_one_out(self.x, y)), y
 
 
@@ -120,7 +120,7 @@ def _optimum(data: UnitData, kernel: Kernel | None, warp: bool) -> Optimum:
     first = _SEARCH_ROWS if kernel is None else len(data.y) if len(data.y) < 2 * _START_ROWS else _START_ROWS
     evidence = data.evidence(first)
     if kernel is None:
-        optimum = choose_kernel(evidence, lambda candidate: data.defaults(candidate, warp))
+        optimum = KernelSearch(evidence, lambda candidate: data.defaults(candidate, warp)).best()
     else:
         optimum = climb(evidence, data.defaults(kernel, warp))
     if warp:
@@ -142,7 +142,7 @@ def _without_needless_warp(data: UnitData, evidence: ExactEvidence, warped: Opti
     defaults, start = (
         part._replace(output_strength=None) for part in (warped.defaults, warped.hyperparameters)
     )
-    if abs(warped.hyperparameters.output_strength) < 5:
+    if np.abs(np.asarray(warped.hyperparameters.output_strength)) < 5:
         evaluation = evidence(start)
         loss = warped.loss + evaluation.loss - warped.evaluation.loss
         return Optimum(start, defaults, loss, evaluation) if loss < warped.loss + _WARP_NATS else warped
@@ -210,7 +210,7 @@ def _calibration(
     rows = len(latent)
     squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
     mean_square = (squares.sum() + 3) / (rows + 3) if informative else 1.0
-    # Refits start from the full fit and keep its kernel, so they still flatter the function, if not the noise.
+    # Refits start from the full fit and keep its kernel, so they still flatter all but the noise.
     exposed = np.mean(held_out.variance / (held_out.variance + held_out.noise)) if refitted else 1.0
     optimism = 1 + 2 * exposed * min(settings / rows, 1)
     return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
@@ -218,4 +218,6 @@ def _calibration(
 
 def _widened(emulator: Transformed, factor: float) -> Transformed:
     output = emulator.output._replace(amplitude=np.asarray(emulator.output.amplitude * factor))
-    return Transformed(emulator.latent.with_outputs_scaled(1 / factor), emulator.inputs, output)
+    return Transformed(
+        cast(ExactGP | SparseGP, emulator.latent).with_outputs_scaled(1 / factor), emulator.inputs, output
+    )

@@ -23,7 +23,7 @@ class Hyperparameters(NamedTuple):
 
 
 class _Prior(NamedTuple):
-    """A Student-t about the default value, on the log scale if `positive`. The search stays within `reach`."""
+    """A Student-t about the default, on the log scale if `positive`. The search stays within `reach`."""
 
     width: float
     reach: float
@@ -92,7 +92,7 @@ def in_unit_cube(kernel: Kernel, scaling: Scaling, x: np.ndarray, y: np.ndarray)
             raise EmulantError(
                 f"The kernel acts on {list(kernel.columns)}, but the inputs are 0 to {x.shape[1] - 1}."
             )
-        columns = list(kernel.columns)
+        columns = np.array(kernel.columns)
         return kernel.wrap(
             in_unit_cube(
                 kernel.kernel, Scaling(scaling.low[columns], scaling.span[columns]), x[:, columns], y

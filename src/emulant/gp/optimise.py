@@ -27,7 +27,9 @@ class Optimum(NamedTuple):
     @property
     def kernel(self) -> Kernel:
         """The whole kernel that the evidence was found for: the fitted one, plus an unknown level."""
-        return self.hyperparameters.kernel + Constant(LEVEL_VARIANCE * self.evaluation.kernel_variance)
+        return self.hyperparameters.kernel + Constant(
+            np.asarray(LEVEL_VARIANCE * self.evaluation.kernel_variance)
+        )
 
     @property
     def noise(self) -> float:

@@ -54,7 +54,7 @@ def draw_posterior(
     count: int,
     features: int,
 ) -> Expansion:
-    """Prior functions from random features, then Matheron's update towards the function with these `weights`."""
+    """Prior functions from random features, then Matheron's update towards the one with these `weights`."""
     basis_key, normal_key = jax.random.split(key)
     bases = kernel.bases(basis_key, centres.shape[1], features)
     ends = np.cumsum([0] + [size(basis, centres.shape[1]) for basis in bases])

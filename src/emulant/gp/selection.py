@@ -1,6 +1,7 @@
 """Choosing the kernel from the evidence: its smoothness, warped inputs, then a second component."""
 
 from collections.abc import Callable
+from typing import Any, NamedTuple
 
 import jax
 import numpy as np
@@ -18,56 +19,59 @@ def settings_count(hyperparameters: Hyperparameters) -> int:
 
 
 def _best(*candidates: Optimum) -> Optimum:
-    return min(candidates, key=lambda fit: fit.loss + _NATS_PER_SETTING * settings_count(fit.hyperparameters))
+    # Beside a jump, an interpolant can swing wildly and still have the higher evidence.
+    tolerable = 1.5 * min(fit.evaluation.held_out_error for fit in candidates)
+    sound = [fit for fit in candidates if not fit.evaluation.held_out_error > tolerable]
+    return min(sound, key=lambda fit: fit.loss + _NATS_PER_SETTING * settings_count(fit.hyperparameters))
 
 
-def choose_kernel(evidence: Evidence, defaults_for: Callable[[Kernel], Hyperparameters]) -> Optimum:
-    """`defaults_for` fills in a kernel's settings for the data."""
+def _kernel(optimum: Optimum) -> Any:
+    return optimum.hyperparameters.kernel
 
-    def fit(kernel: Kernel, start: Hyperparameters | None = None) -> Optimum:
-        return climb(evidence, defaults_for(kernel), start, tolerance=0.2)
 
-    middle = fit(Matern52())
-    best = _best(
-        middle,
-        fit(RBF()),
-        fit(RBF(), _with_kernel(middle, RBF(middle.hyperparameters.kernel.lengthscale / 2))),
-    )
-    if best is middle:
+class KernelSearch(NamedTuple):
+    evidence: Evidence
+    defaults_for: Callable[[Kernel], Hyperparameters]  # fills in a kernel's settings for the data
+
+    def best(self) -> Optimum:
+        plain = self._smoothness()
+        if self.evidence.rows < 4 * np.size(_kernel(plain).lengthscale) + 8:
+            return plain  # too few rows to pay for more settings
+        return self._with_second_component(self._with_bent_inputs(plain))
+
+    def _fit(self, kernel: Kernel, near: Optimum | None = None, start: Kernel | None = None) -> Optimum:
+        """From the defaults, or from an optimum with its kernel replaced by `start`."""
+        first = near.hyperparameters._replace(kernel=start) if near and start else None
+        return climb(self.evidence, self.defaults_for(kernel), first, tolerance=0.2)
+
+    def _smoothness(self) -> Optimum:
+        previous = self._fit(Matern52())
+        best = _best(
+            previous, self._fit(RBF()), self._fit(RBF(), previous, RBF(_kernel(previous).lengthscale / 2))
+        )
         for rougher in (Matern32(), Matern12()):
-            best, previous = _best(best, fit(rougher)), best
-            if best is previous:
+            if best is not previous:
                 break
-    family, found = type(best.hyperparameters.kernel), best.hyperparameters.kernel
-    dims = np.size(found.lengthscale)
-    if evidence.rows < 4 * dims + 8:
-        return best  # too few rows to pay for more settings
+            previous = self._fit(rougher)
+            best = _best(best, previous)
+        return best
 
-    bent = fit(Bent(family()), _with_kernel(best, Bent(found, np.zeros(dims))))
-    if family is not RBF and _best(best, bent) is bent:
+    def _with_bent_inputs(self, plain: Optimum) -> Optimum:
+        found = _kernel(plain)
+        bent = self._fit(Bent(type(found)()), plain, Bent(found, np.zeros(np.size(found.lengthscale))))
+        if _best(plain, bent) is plain or isinstance(found, RBF):
+            return _best(plain, bent)
         # What looked rough may be smooth once its inputs are warped.
-        bent = _best(
-            bent,
-            fit(
-                Bent(RBF()), _with_kernel(bent, bent.hyperparameters.kernel.wrap(defaults_for(RBF()).kernel))
-            ),
-        )
-    best = _best(best, bent)
+        return _best(bent, self._fit(Bent(RBF()), bent, _kernel(bent).wrap(self.defaults_for(RBF()).kernel)))
 
-    # Two components separate additive effects, or a broad trend from local detail.
-    second = Matern52(variance=0.03)
-    start = defaults_for(second).kernel
-    if best is bent:
-        found = bent.hyperparameters.kernel
-        pair = Bent(type(found.kernel)() + second)
-        return _best(
-            best,
-            fit(pair),
-            fit(pair, _with_kernel(best, found.wrap(found.kernel + Matern52(start.lengthscale, 1e-4)))),
-        )
-    pair = family() + second
-    return _best(best, fit(pair), fit(pair, _with_kernel(best, found + start)))
-
-
-def _with_kernel(optimum: Optimum, kernel: Kernel) -> Hyperparameters:
-    return optimum.hyperparameters._replace(kernel=kernel)
+    def _with_second_component(self, single: Optimum) -> Optimum:
+        """Two components separate additive effects, or a broad trend from local detail."""
+        found, second = _kernel(single), Matern52(variance=np.array(0.03))
+        if isinstance(found, Bent):
+            pair: Kernel = Bent(type(found.kernel)() + second)
+            start: Kernel = found.wrap(
+                found.kernel + self.defaults_for(Matern52(variance=np.array(1e-4))).kernel
+            )
+        else:
+            pair, start = type(found)() + second, found + self.defaults_for(second).kernel
+        return _best(single, self._fit(pair), self._fit(pair, single, start))

@@ -19,7 +19,7 @@ def hand(angles: Any) -> Any:
 
 
 class Arm(ContinuousPlant):
-    """Observes three joint angles, their speeds, and the target's x and y. It lies flat, so gravity plays no part."""
+    """Observes three joint angles, their speeds, and the target's x and y. It lies flat."""
 
     interval = 0.05
 

@@ -10,7 +10,7 @@ _CART_MASS, _POLE_MASS, _LENGTH, _FRICTION, _GRAVITY = 0.5, 0.5, 0.5, 0.1, 9.81
 
 
 class CartPoleSwingUp(ContinuousPlant):
-    """Observes position, velocity, angle and spin, with noise. The angle is zero hanging down; the action is a force."""
+    """Observes position, velocity, angle and spin, with noise. The angle is zero hanging down."""
 
     interval = 0.05
     sensor_sd = 0.01

@@ -11,7 +11,7 @@ _SUBSTEPS = 5
 
 
 class ContinuousPlant(gymnasium.Env, ABC):
-    """Each action is held for `interval` seconds. The reward is minus `cost`, on the state before the step."""
+    """Each action is held for `interval` seconds. The reward is minus `cost`, before the step."""
 
     interval: float
     sensor_sd: float = 0.0
