@@ -39,9 +39,10 @@ def failing_mass():
 
 
 class Cliff(Mass):
-    """Falling off ends the episode, and with it the cost: a careless learner would jump."""
+    """A hilltop. Falling off ends the episode, and with it the cost: a careless learner would jump."""
 
     def step(self, action):
+        self.state[1] += 0.2 * self.state[0]
         observation, reward, _, truncated, info = super().step(action)
         return observation, reward - 5, bool(abs(self.state[0]) > 1.1), truncated, info
 

@@ -63,12 +63,12 @@ def fit_linear_dynamics(
             millionth of each column's variance, and a like floor is put under the result's covariance.
         seed: For the start of the mixture's fit.
     """
-    points, state_size = _points(states, actions)
+    states, actions = _trajectories(states, actions)
     if regularization is not None:
         _check_amount("regularization", regularization)
     if isinstance(prior, str) and prior == "gmm":
         prior = mixture_prior(states, actions, seed=seed)
-    return LinearModel(fit_linear(points, state_size, _prior_of(prior, points), regularization))
+    return LinearModel(fit_linear(states, actions, _prior_of(prior, states, actions), regularization))
 
 
 def mixture_prior(states: Any, actions: Any, *, strength: float = 1.0, seed: int = 0) -> Mixture:
@@ -77,13 +77,13 @@ def mixture_prior(states: Any, actions: Any, *, strength: float = 1.0, seed: int
     Args:
         strength: How many trajectories the prior is worth.
     """
-    points, _ = _points(states, actions)
+    points = step_points(*_trajectories(states, actions))
     _check_amount("strength", strength)
     check_count("seed", seed, least=0)
     return fit_mixture(points.reshape(-1, points.shape[2]), np.random.default_rng(seed), float(strength))
 
 
-def _points(states: Any, actions: Any) -> tuple[np.ndarray, int]:
+def _trajectories(states: Any, actions: Any) -> tuple[np.ndarray, np.ndarray]:
     states, actions = finite_array("states", states), finite_array("actions", actions)
     if (states.ndim, actions.ndim) != (3, 3) or states[:, 1:].shape[:2] != actions.shape[:2]:
         raise EmulantError(
@@ -91,7 +91,7 @@ def _points(states: Any, actions: Any) -> tuple[np.ndarray, int]:
             " state size) and (trajectories, steps, action size), with all three axes even where one has"
             " length 1."
         )
-    return step_points(states, actions), states.shape[2]
+    return states, actions
 
 
 def _check_amount(name: str, value: object) -> None:
@@ -99,8 +99,8 @@ def _check_amount(name: str, value: object) -> None:
         raise EmulantError(f"{name} must be a finite number of zero or more, not {value!r}.")
 
 
-def _prior_of(prior: Any, points: np.ndarray) -> NormalInverseWishart | None:
-    columns = points.shape[2]
+def _prior_of(prior: Any, states: np.ndarray, actions: np.ndarray) -> NormalInverseWishart | None:
+    columns = 2 * states.shape[2] + actions.shape[2]
     if prior is None:
         return None
     if isinstance(prior, NormalInverseWishart):
@@ -114,7 +114,7 @@ def _prior_of(prior: Any, points: np.ndarray) -> NormalInverseWishart | None:
             f"The mixture has {prior.means.shape[1]} columns, and these steps {columns}. Fit it on"
             " trajectories of the same plant."
         )
-    by_step = [_checked(prior(step.copy()), columns) for step in points]
+    by_step = [_checked(prior(step), columns) for step in step_points(states, actions)]
     return NormalInverseWishart(*map(np.array, zip(*by_step, strict=True)))
 
 

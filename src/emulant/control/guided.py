@@ -25,6 +25,7 @@ _ITERATIONS, _FINAL_ITERATIONS = 40, 60
 _GROWTH = 0.7  # of the trials so far, in the next batch
 _USUAL_BATCH = 5
 _RESTARTS_UNTIL = 10  # trials
+_FINAL_RESTARTS = 5  # a short run has had few chances to leave a poor strategy
 
 
 def _fleets(problem: Problem, ends: np.ndarray, rng: np.random.Generator) -> list[Fleet]:
@@ -74,8 +75,8 @@ class GuidedSearch(Designer):
     def _fresh(self, problem: Problem, rng: np.random.Generator) -> Trainable:
         return in_single_precision(fresh_policy(self.kind, problem, rng))
 
-    def _entrants(self, problem: Problem, rng: np.random.Generator) -> list[Trainable]:
-        """The work so far, and while an early model may have misled it, a fresh start."""
+    def _entrants(self, problem: Problem, rng: np.random.Generator, final: bool) -> list[Trainable]:
+        """The work so far, and while an early model may have misled it, fresh starts."""
         entrants = []
         if self._incumbent is not None and self._state_size == problem.starts.shape[1]:
             entrants.append(self._incumbent)
@@ -83,13 +84,13 @@ class GuidedSearch(Designer):
             # After a resume, or a change of history, only the trials remember the policy.
             entrants.append(imitate(self._fresh(problem, rng), *_recent_steps(problem, rng), rng))
         if len(problem.trials) < _RESTARTS_UNTIL:
-            entrants.append(self._fresh(problem, rng))
+            entrants += [self._fresh(problem, rng) for _ in range(_FINAL_RESTARTS if final else 1)]
         return entrants
 
     def __call__(
         self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
     ) -> Trainable:
-        entrants, score_seed = self._entrants(problem, rng), int(rng.integers(2**31))
+        entrants, score_seed = self._entrants(problem, rng, final), int(rng.integers(2**31))
         share = 1 / (len(entrants) * _ITERATIONS + final * _FINAL_ITERATIONS)
 
         def score(policy: Trainable) -> float:

@@ -2,7 +2,7 @@
 
 import functools
 from collections.abc import Callable
-from typing import TypeAlias
+from typing import Any, TypeAlias
 
 import equinox as eqx
 import jax
@@ -63,8 +63,9 @@ class EmulatedDynamics(Dynamics):
         return norm.logpdf(observed, *self._change(state, action)).sum()
 
     def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Step:
+        function = self.emulator.draw(key, count, features)
         return _EmulatedStep(
-            self.coordinates, self.emulator.draw(key, count, features), self.noise_sd, self.physics
+            self.coordinates, function, self.noise_sd, *eqx.partition(self.physics, eqx.is_array)
         )
 
 
@@ -72,7 +73,9 @@ class _EmulatedStep(eqx.Module):
     coordinates: Coordinates
     function: Function
     noise_sd: Array
-    physics: Physics | None
+    # Split, because a compiled function can return arrays but not code.
+    physics_arrays: Any
+    physics_code: Any = eqx.field(static=True)
 
     def __call__(self, states: Array, actions: Array, time: Array, noise: Array) -> Array:
         coordinates = self.coordinates
@@ -80,5 +83,7 @@ class _EmulatedStep(eqx.Module):
             self.function(coordinates.inputs(states, actions))
             + self.noise_sd * noise[:, : len(self.noise_sd)]
         )
-        change += known_change(self.physics, coordinates, states, actions)
+        change += known_change(
+            eqx.combine(self.physics_arrays, self.physics_code), coordinates, states, actions
+        )
         return coordinates.next_state(states, actions, change)

@@ -3,6 +3,7 @@
 A step's points are y = (x, u, next x), one for each trajectory. `a` marks their (x, u) part and `b` the rest.
 """
 
+import math
 from collections.abc import Callable
 from typing import NamedTuple, TypeAlias
 
@@ -94,9 +95,11 @@ class _LinearStep(eqx.Module):
         return points @ now.F.T + now.f + errors @ self.noise_root[time].T
 
 
-def step_points(states: np.ndarray, actions: np.ndarray) -> np.ndarray:
+def step_points(states: np.ndarray, actions: np.ndarray, out: np.ndarray | None = None) -> np.ndarray:
     """(steps, trajectories, columns), from states and actions that have trajectories on their first axis."""
-    return np.concatenate([part.swapaxes(0, 1) for part in (states[:, :-1], actions, states[:, 1:])], axis=2)
+    return np.concatenate(
+        [part.swapaxes(0, 1) for part in (states[:, :-1], actions, states[:, 1:])], axis=2, out=out
+    )
 
 
 def pooled_variance(mean: np.ndarray, variance: np.ndarray) -> np.ndarray:
@@ -124,33 +127,56 @@ def _whiteners(blocks: np.ndarray) -> np.ndarray:
     return whiteners
 
 
-def fit_linear(
-    points: np.ndarray, state_size: int, prior: NormalInverseWishart | None, regularization: float | None
-) -> LinearDynamics:
-    """`points` is from `step_points`. Each part of the prior may have a leading axis of steps."""
-    steps, count, columns = points.shape
-    a, b = slice(columns - state_size), slice(columns - state_size, None)
+def _scratch(*shapes: tuple[int, ...]) -> list[np.ndarray]:
+    """Arrays in one allocation, which the allocator keeps for the next call.
+
+    It would hand several smaller ones back to the system, and their page faults cost more than the whole fit.
+    """
+    ends = np.cumsum([math.prod(shape) for shape in shapes])
+    parts = np.split(np.empty(ends[-1]), ends[:-1])
+    return [part.reshape(shape) for part, shape in zip(parts, shapes, strict=True)]
+
+
+def _accumulate(
+    points: np.ndarray, prior: NormalInverseWishart | None, rows: np.ndarray, scatter: np.ndarray
+) -> tuple[np.ndarray, np.ndarray]:
+    """Fill `scatter` with Σ's numerator. Return each step's mean, and each column's pooled variance."""
+    count = points.shape[1]
     mean = np.full(count, 1 / count) @ points
-    # The prior mean's term is one more row of deviations, so that a single product gives the whole sum.
-    rows = np.zeros((steps, count + 1, columns))
     np.subtract(points, mean[:, None], out=rows[:, :count])
-    weight = np.full((steps, 1), max(count - 1.0, 1.0))
+    # The prior mean's term is one more row of deviations, so that a single product gives the whole sum.
+    rows[:, count] = 0.0
     if prior is not None:
-        weight[:, 0] = count + prior.scatter_count
         pull = np.sqrt(count * prior.mean_count / (count + prior.mean_count))
         rows[:, count] = np.reshape(pull, (-1, 1)) * (mean - prior.mean)
-    scatter = rows.mT @ rows  # Σ times `weight`: F is the same, and only the smaller result needs dividing
-    within = (_diagonals(scatter) - rows[:, count] ** 2).mean(axis=0) / count
-    pooled = pooled_variance(mean.mean(axis=0), within.clip(0) + mean.var(axis=0))
+    np.matmul(rows.mT, rows, out=scatter)
     if prior is not None:
         scatter += prior.scatter
+    within = np.einsum("tni,tni->i", rows[:, :count], rows[:, :count]) / (len(points) * count)
+    return mean, pooled_variance(mean.mean(axis=0), within + mean.var(axis=0))
 
+
+def fit_linear(
+    states: np.ndarray, actions: np.ndarray, prior: NormalInverseWishart | None, regularization: float | None
+) -> LinearDynamics:
+    """Each part of the prior may have a leading axis of steps."""
+    (count, steps, action_size), size = actions.shape, states.shape[2]
+    inputs, columns = size + action_size, 2 * size + action_size
+    a, b = slice(inputs), slice(inputs, None)
+    points, rows, scatter, explained = _scratch(
+        (steps, count, columns), (steps, count + 1, columns), (steps, columns, columns), (steps, inputs, size)
+    )
+    mean, pooled = _accumulate(step_points(states, actions, points), prior, rows, scatter)
+    # Σ is scatter / weight. That leaves F as it is, so only the small covariance is divided.
+    weight = np.reshape(max(count - 1.0, 1.0) if prior is None else count + prior.scatter_count, (-1, 1))
     default = _DEFAULT_REGULARIZATION * pooled
     _diagonals(scatter)[:, a] += weight * (default[a] if regularization is None else regularization)
+
     whitener = _whiteners(scatter[:, a, a])
-    explained = whitener @ scatter[:, a, b]
-    slopes = explained.mT @ whitener
-    covariance = (scatter[:, b, b] - explained.mT @ explained) / weight[..., None]
+    np.matmul(whitener, scatter[:, a, b], out=explained)
+    slopes, covariance = explained.mT @ whitener, explained.mT @ explained
+    np.subtract(scatter[:, b, b], covariance, out=covariance)
+    covariance /= weight[..., None]
     floor = default[b] if regularization is None else 0.0
     _diagonals(covariance)[:] += floor + _ROUNDING * (pooled[b] + _diagonals(scatter)[:, b] / weight)
     offsets = mean[:, b] - (slopes @ mean[:, a, None])[..., 0]

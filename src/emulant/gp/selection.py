@@ -50,7 +50,8 @@ class KernelSearch(NamedTuple):
             previous, self._fit(RBF()), self._fit(RBF(), previous, RBF(_kernel(previous).lengthscale / 2))
         )
         for rougher in (Matern32(), Matern12()):
-            if best is not previous:
+            # Only the roughest kernel cannot overshoot, so a poor fit always goes on to it.
+            if best is not previous and best.evaluation.held_out_error < 0.5:
                 break
             previous = self._fit(rougher)
             best = _best(best, previous)
