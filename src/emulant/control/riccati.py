@@ -4,7 +4,7 @@ Everything is a deviation from that path: x is the state's, u the action's, and 
 Arrays have a leading axis of steps, except inside the functions of one step.
 """
 
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import jax
 import jax.numpy as jnp
@@ -128,12 +128,12 @@ def _rise(cost: Quadratic, move: Array) -> Array:
 def saving(problem: LocalProblem, controller: LocalController) -> tuple[Array, Array]:
     """The cost that the controller's mean path saves, and that path's x at each step."""
 
-    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple[Any, tuple[Array, Array]]:
+    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple:
         stage, local = now
         joint = jnp.concatenate([mean, local.gain @ mean + local.offset])
         return stage.jacobian @ joint, (_rise(stage.cost, joint), mean)
 
-    first: Array = jnp.zeros_like(problem.final.gradient)
+    first = jnp.zeros_like(problem.final.gradient)
     last, (rises, means) = jax.lax.scan(step, first, (problem.stages, controller))
     return -rises.sum() - _rise(problem.final, last), means
 
