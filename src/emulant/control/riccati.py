@@ -128,10 +128,10 @@ def _rise(cost: Quadratic, move: Array) -> Array:
 def saving(problem: LocalProblem, controller: LocalController) -> tuple[Array, Array]:
     """The cost that the controller's mean path saves, and that path's x at each step."""
 
-    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple:
+    def step(mean: Array, now: tuple[Stage, LocalController]) -> tuple[jax.Array, tuple[Array, Array]]:
         stage, local = now
         joint = jnp.concatenate([mean, local.gain @ mean + local.offset])
-        return stage.jacobian @ joint, (_rise(stage.cost, joint), mean)
+        return jnp.matmul(stage.jacobian, joint), (_rise(stage.cost, joint), mean)
 
     first = jnp.zeros_like(problem.final.gradient)
     last, (rises, means) = jax.lax.scan(step, first, (problem.stages, controller))
