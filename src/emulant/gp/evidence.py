@@ -15,8 +15,9 @@ from scipy.linalg import lapack
 
 from emulant.core.arrays import Array, pad_rows
 from emulant.core.compiling import compiled, serial
+from emulant.core.emulator import Moments
 from emulant.core.linalg import cholesky
-from emulant.core.transforms import bend_inside
+from emulant.core.transforms import OutputMap, Scaling, bend_inside
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.kernels import Kernel
 
@@ -30,7 +31,9 @@ class Evaluation(NamedTuple):
     centre: float  # of the bent outputs
     amplitude: float  # their sd under a kernel of mean variance one
     kernel_variance: float  # the mean variance that the kernel was divided by
-    held_out_error: float = np.nan  # leave-one-out, relative to the outputs' spread
+    # Leave-one-out errors of the bent outputs, and their variances. The sparse bound has none.
+    residuals: np.ndarray = np.zeros(0)
+    variances: np.ndarray = np.zeros(0)
 
 
 class Targets(NamedTuple):
@@ -108,6 +111,16 @@ class ExactEvidence:
         self._padded = _aligned_zeros(size)
         self._work = (self._padded if size == self.rows else np.empty((self.rows, self.rows))).T
 
+    def held_out_error(self, evaluation: Evaluation, strength: Array | None) -> float:
+        """The leave-one-out RMSE with the bend undone, so that fits with different bends compare."""
+        output = OutputMap(Scaling(np.zeros(()), np.ones(())), strength, np.zeros(()), np.ones(()))
+        predicted = output.moments(
+            Moments(
+                output.from_unit(self._y) - evaluation.residuals, evaluation.variances, np.zeros(self.rows)
+            )
+        ).mean
+        return float(np.sqrt(np.mean((predicted - self._y) ** 2)))
+
     def __call__(self, hyperparameters: Hyperparameters) -> Evaluation:
         rows, (kernel, noise, strength) = self.rows, hyperparameters
         covariance, kernel_variance = self._covariance(kernel, noise, *self._inputs)
@@ -125,7 +138,7 @@ class ExactEvidence:
         by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
         trace = (rows - targets.values @ solved / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
         by_kernel = self._pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
-        error = np.linalg.norm(solved / np.diagonal(factor)) / (np.linalg.norm(targets.values) + 1e-300)
+        precisions = np.diagonal(factor)
         gradient = (by_kernel, by_noise, targets.strength_gradient(solved / variance))
         return Evaluation(
             loss,
@@ -133,7 +146,8 @@ class ExactEvidence:
             targets.centre,
             np.sqrt(variance),
             float(np.asarray(kernel_variance)),
-            float(error),
+            solved / precisions,
+            variance / precisions,
         )
 
 

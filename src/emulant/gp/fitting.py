@@ -124,7 +124,7 @@ def _optimum(data: UnitData, kernel: Kernel | None, warp: bool) -> Optimum:
     else:
         optimum = climb(evidence, data.defaults(kernel, warp))
     if warp:
-        optimum = _without_needless_warp(data.take(slice(first)), evidence, optimum)
+        optimum = _without_needless_warp(evidence, optimum)
     if len(data.y) > first:
         optimum = climb(data.evidence(_EXACT_ROWS), optimum.defaults, optimum.hyperparameters, tolerance=0.5)
     return optimum
@@ -138,23 +138,23 @@ def _with_trend(data: UnitData, optimum: Optimum) -> Optimum:
     )
 
 
-def _without_needless_warp(data: UnitData, evidence: ExactEvidence, warped: Optimum) -> Optimum:
+def _without_needless_warp(evidence: ExactEvidence, warped: Optimum) -> Optimum:
     defaults, start = (
         part._replace(output_strength=None) for part in (warped.defaults, warped.hyperparameters)
     )
-    if np.abs(np.asarray(warped.hyperparameters.output_strength)) < 5:
-        evaluation = evidence(start)
-        loss = warped.loss + evaluation.loss - warped.evaluation.loss
-        return Optimum(start, defaults, loss, evaluation) if loss < warped.loss + _WARP_NATS else warped
-    # Ties at either end of the range, such as many zeros, give a strong warp unbounded evidence.
-    # So it must also predict as well in the user's units.
+    straight = evidence(start)
+    loss = warped.loss + straight.loss - warped.evaluation.loss
+    if loss < warped.loss + _WARP_NATS:
+        return Optimum(start, defaults, loss, straight)
+    # Ties at either end of the range, such as many zeros, give a strong warp unbounded evidence, and its
+    # long tail can ruin the mean. So it must also predict about as well in the user's units.
+    strength = np.asarray(warped.hyperparameters.output_strength)
+    error = evidence.held_out_error(warped.evaluation, strength)
+    if np.abs(strength) < 5 and error < 1.15 * evidence.held_out_error(straight, None):
+        return warped
     plain = climb(evidence, defaults)
-    errors = []
-    for optimum in (plain, warped):
-        emulator = data.emulator(optimum)
-        predicted = emulator.output.moments(data.leave_one_out(emulator)[0]).mean
-        errors.append(np.abs(data.outputs(predicted) - data.y).mean())
-    return warped if errors[1] < 1.05 * errors[0] and warped.loss + _WARP_NATS < plain.loss else plain
+    sound = error < 1.15 * evidence.held_out_error(plain.evaluation, None)
+    return warped if sound and warped.loss + _WARP_NATS < plain.loss else plain
 
 
 def _sparse_optimum(data: UnitData, optimum: Optimum, most: int) -> tuple[Optimum, np.ndarray]:

@@ -6,9 +6,10 @@ from typing import Any, NamedTuple
 import jax
 import numpy as np
 
+from emulant.gp.evidence import ExactEvidence
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.kernels import RBF, Bent, Kernel, Matern12, Matern32, Matern52
-from emulant.gp.optimise import Evidence, Optimum, climb
+from emulant.gp.optimise import Optimum, climb
 
 # A richer kernel must gain this much evidence for each setting that it adds. Chance alone gives half.
 _NATS_PER_SETTING = 1.0
@@ -18,19 +19,12 @@ def settings_count(hyperparameters: Hyperparameters) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(hyperparameters))
 
 
-def _best(*candidates: Optimum) -> Optimum:
-    # Beside a jump, an interpolant can swing wildly and still have the higher evidence.
-    tolerable = 1.5 * min(fit.evaluation.held_out_error for fit in candidates)
-    sound = [fit for fit in candidates if not fit.evaluation.held_out_error > tolerable]
-    return min(sound, key=lambda fit: fit.loss + _NATS_PER_SETTING * settings_count(fit.hyperparameters))
-
-
 def _kernel(optimum: Optimum) -> Any:
     return optimum.hyperparameters.kernel
 
 
 class KernelSearch(NamedTuple):
-    evidence: Evidence
+    evidence: ExactEvidence
     defaults_for: Callable[[Kernel], Hyperparameters]  # fills in a kernel's settings for the data
 
     def best(self) -> Optimum:
@@ -39,6 +33,15 @@ class KernelSearch(NamedTuple):
             return plain  # too few rows to pay for more settings
         return self._with_second_component(self._with_bent_inputs(plain))
 
+    def _best(self, *candidates: Optimum) -> Optimum:
+        # Beside a jump, an interpolant can swing wildly and still have the higher evidence.
+        errors = [
+            self.evidence.held_out_error(fit.evaluation, fit.hyperparameters.output_strength)
+            for fit in candidates
+        ]
+        sound = [fit for fit, error in zip(candidates, errors, strict=True) if not error > 1.5 * min(errors)]
+        return min(sound, key=lambda fit: fit.loss + _NATS_PER_SETTING * settings_count(fit.hyperparameters))
+
     def _fit(self, kernel: Kernel, near: Optimum | None = None, start: Kernel | None = None) -> Optimum:
         """From the defaults, or from an optimum with its kernel replaced by `start`."""
         first = near.hyperparameters._replace(kernel=start) if near and start else None
@@ -46,24 +49,25 @@ class KernelSearch(NamedTuple):
 
     def _smoothness(self) -> Optimum:
         previous = self._fit(Matern52())
-        best = _best(
+        best = self._best(
             previous, self._fit(RBF()), self._fit(RBF(), previous, RBF(_kernel(previous).lengthscale / 2))
         )
         for rougher in (Matern32(), Matern12()):
-            # Only the roughest kernel cannot overshoot, so a poor fit always goes on to it.
-            if best is not previous and best.evaluation.held_out_error < 0.5:
+            if best is not previous:
                 break
             previous = self._fit(rougher)
-            best = _best(best, previous)
+            best = self._best(best, previous)
         return best
 
     def _with_bent_inputs(self, plain: Optimum) -> Optimum:
         found = _kernel(plain)
         bent = self._fit(Bent(type(found)()), plain, Bent(found, np.zeros(np.size(found.lengthscale))))
-        if _best(plain, bent) is plain or isinstance(found, RBF):
-            return _best(plain, bent)
+        if self._best(plain, bent) is plain or isinstance(found, RBF):
+            return self._best(plain, bent)
         # What looked rough may be smooth once its inputs are warped.
-        return _best(bent, self._fit(Bent(RBF()), bent, _kernel(bent).wrap(self.defaults_for(RBF()).kernel)))
+        return self._best(
+            bent, self._fit(Bent(RBF()), bent, _kernel(bent).wrap(self.defaults_for(RBF()).kernel))
+        )
 
     def _with_second_component(self, single: Optimum) -> Optimum:
         """Two components separate additive effects, or a broad trend from local detail."""
@@ -75,4 +79,4 @@ class KernelSearch(NamedTuple):
             )
         else:
             pair, start = type(found)() + second, found + self.defaults_for(second).kernel
-        return _best(single, self._fit(pair), self._fit(pair, single, start))
+        return self._best(single, self._fit(pair), self._fit(pair, single, start))
