@@ -25,7 +25,7 @@ def own_gradient(folder: str) -> dict[str, float]:
     from emulant.control.objective import Objective, StepCost
     from emulant.control.plant import Plant
     from emulant.control.policies import Feedback, NetworkLaw
-    from emulant.core.compiling import serial
+    from emulant.core.compiling import hot
     from emulant.core.emulator import in_single_precision
     from emulant.dynamics.coordinates import Coordinates
     from emulant.dynamics.emulated import EmulatedDynamics
@@ -55,7 +55,7 @@ def own_gradient(folder: str) -> dict[str, float]:
         )
     )
 
-    @serial
+    @hot
     def gradient(policy: Feedback, step: Any, objective: Objective, batch: Batch) -> Any:
         flight = fly(policy, step, objective, batch, np.zeros((STEPS, PARTICLES, 1), bool))
         return flight.costs.mean(), pull_back(policy, flight.paths.states[:-1], flight.by_unit / PARTICLES)

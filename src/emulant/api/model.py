@@ -23,7 +23,7 @@ from emulant.errors import EmulantError
 from emulant.gp.exact import ExactGP
 from emulant.gp.sparse import SparseGP
 
-_CHUNK_ROWS = 2048
+_CHUNK_ROWS = 1024
 
 
 @dataclasses.dataclass(frozen=True)
@@ -72,6 +72,12 @@ def _predict_blocks(emulator: Transformed, support: Support, x: Array) -> Array:
     ).reshape(len(x), -1)
 
 
+@functools.lru_cache(maxsize=8)
+def _compiled_predictors(model: "Model") -> list[Callable[[np.ndarray], Array]]:
+    """Handing a model's arrays to XLA takes longer than predicting a few rows, so recent ones stay there."""
+    return [for_chunks(_predict_blocks, *pair) for pair in zip(model.emulators, model.supports, strict=True)]
+
+
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
 class Model(Saveable):
     """What `emulant.fit` returns. `emulators` holds one JAX-level emulator for each output."""
@@ -112,8 +118,9 @@ class Model(Saveable):
             < THREADED_ROWS
         )
         functions = (
-            for_chunks(_predict_blocks, *pair) if small else functools.partial(_predict_eagerly, *pair)
-            for pair in pairs
+            _compiled_predictors(self)
+            if small
+            else [functools.partial(_predict_eagerly, *pair) for pair in pairs]
         )
         results = self._map(functions, parsed, threads=small)
         mean, sd, low, high, latent_sd = (

@@ -15,14 +15,17 @@ _TUNED: dict[str, Any] = {
     "xla_cpu_prefer_vector_width": 512,
     # YNNPACK fusions materialise the broadcasts that plain loop fusion keeps in registers.
     "xla_cpu_experimental_ynn_fusion_type": "",
-    "xla_cpu_use_fusion_emitters": False,  # the same speed, compiled in two thirds of the time
+    "xla_cpu_use_fusion_emitters": False,  # a fifth slower, but compiled in two thirds of the time
 }
 _SERIAL = _TUNED | {
     "xla_cpu_multi_thread_eigen": False,
     "xla_disable_hlo_passes": "cpu-parallel-task-assigner",
 }
-# Its matrix product alone is the faster one, once matrices are of some size.
-_BULK = _SERIAL | {"xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT"}
+_HOT = _SERIAL | {
+    # Its matrix product alone is the faster one, once matrices are of some size.
+    "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
+    "xla_cpu_use_fusion_emitters": True,
+}
 
 
 def is_tracing() -> bool:
@@ -85,6 +88,12 @@ def serial(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled(function, _SERIAL)
 
 
+def hot(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`serial`, for code that runs long enough to repay a slower compilation."""
+    return compiled(function, _HOT)
+
+
 def for_chunks(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     """function(*fixed, chunk) as a function of the chunk, for one core, with `fixed` unpacked only once."""
-    return functools.partial(_outermost(function, tuple(_BULK.items())), *_split((fixed, {})))
+    arrays, *constants = _split((fixed, {}))
+    return functools.partial(_outermost(function, tuple(_HOT.items())), jax.device_put(arrays), *constants)

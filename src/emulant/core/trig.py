@@ -16,7 +16,7 @@ def _coefficients(bits: int) -> tuple[list[float], list[float]]:
 
     def fit(function: Callable[[np.ndarray], np.ndarray]) -> list[float]:
         series = np.polynomial.Chebyshev.interpolate(function, 6 if bits == 32 else 10, domain=[0, 0.25])
-        return series.convert(kind=np.polynomial.Polynomial).coef.tolist()
+        return [float(term.real) for term in series.convert(kind=np.polynomial.Polynomial).coef]
 
     return (
         fit(lambda square: np.cos(2 * np.pi * np.sqrt(square))),
