@@ -1,5 +1,6 @@
 """The entry point. Commands import the library only when they run, so that --help is quick."""
 
+import gc
 import sys
 import warnings
 from typing import Annotated
@@ -39,8 +40,12 @@ def main() -> None:
     warnings.formatwarning = lambda message, kind, *rest, **more: (
         f"note: {message}\n" if kind is EmulantWarning else usual(message, kind, *rest, **more)
     )
+    # Importing and tracing make millions of lasting objects, which the collector would scan again and again.
+    gc.set_threshold(200_000)
     try:
         app(prog_name="emulant")
     except EmulantError as error:
         print(f"error: {error}", file=sys.stderr)
         sys.exit(2)
+    finally:
+        gc.freeze()  # and once more on the way out

@@ -128,7 +128,7 @@ def _rise(cost: Quadratic, move: Array) -> Array:
 def saving(problem: LocalProblem, controller: LocalController) -> tuple[Array, Array]:
     """The cost that the controller's mean path saves, and that path's x at each step."""
 
-    def step(mean: jax.Array, now: tuple[Stage, LocalController]) -> tuple[jax.Array, tuple[Array, Array]]:
+    def step(mean: jax.Array, now: tuple[Stage, LocalController]) -> tuple[jax.Array, tuple]:
         stage, local = now
         joint = jnp.concatenate([mean, local.gain @ mean + local.offset])
         return jnp.matmul(stage.jacobian, joint), (_rise(stage.cost, joint), mean)

@@ -60,5 +60,5 @@ def whitened_norms(whitener: Array, columns: Array) -> Array:
         )
         return total(jnp.sum(block**2, axis=0) for block in blocks)
     with blas_threads(len(whitener)):
-        whitened = blas.dtrmm(1.0, whitener, np.asarray(columns).T, side=1, lower=True, trans_a=True)
-    return np.einsum("ij,ij->i", whitened, whitened)
+        whitened = blas.dtrmm(1.0, whitener, columns, lower=True)
+    return np.einsum("ij,ij->j", whitened, whitened)

@@ -121,6 +121,13 @@ class ExactEvidence:
         ).mean
         return float(np.sqrt(np.mean((predicted - self._y) ** 2)))
 
+    def held_out_scores(self, evaluation: Evaluation, strength: Array | None) -> np.ndarray:
+        """Each row's leave-one-out log density, up to a constant, with the bend undone."""
+        log_slopes = 0.0 if strength is None else np.log(bend_inside(self._y, strength)[1])
+        return (
+            log_slopes - (evaluation.residuals**2 / evaluation.variances + np.log(evaluation.variances)) / 2
+        )
+
     def __call__(self, hyperparameters: Hyperparameters) -> Evaluation:
         rows, (kernel, noise, strength) = self.rows, hyperparameters
         covariance, kernel_variance = self._covariance(kernel, noise, *self._inputs)

@@ -9,7 +9,7 @@ from scipy.special import ndtri, stdtrit
 from emulant.core.emulator import Moments
 from emulant.core.transforms import OutputMap, Scaling, Transformed, varies
 from emulant.gp.bound import CollapsedBound
-from emulant.gp.evidence import ExactEvidence
+from emulant.gp.evidence import Evaluation, ExactEvidence
 from emulant.gp.exact import ExactGP, check_size
 from emulant.gp.hyperparameters import Hyperparameters, in_unit_cube
 from emulant.gp.kernels import Kernel, Linear
@@ -150,11 +150,18 @@ def _without_needless_warp(evidence: ExactEvidence, warped: Optimum) -> Optimum:
     # long tail can ruin the mean. So it must also predict about as well in the user's units.
     strength = np.asarray(warped.hyperparameters.output_strength)
     error = evidence.held_out_error(warped.evaluation, strength)
-    if np.abs(strength) < 5 and error < 1.15 * evidence.held_out_error(straight, None):
+
+    def beats(plain: Evaluation, margin: float) -> bool:
+        # A few outliers can sway the evidence too, so held-out rows must agree, by `margin` standard errors.
+        gains = evidence.held_out_scores(warped.evaluation, strength) - evidence.held_out_scores(plain, None)
+        clear = gains.sum() > margin * gains.std() * np.sqrt(len(gains))
+        return bool(clear and error < 1.15 * evidence.held_out_error(plain, None))
+
+    mild = np.abs(strength) < 5
+    if mild and beats(straight, 8):
         return warped
-    plain = climb(evidence, defaults)
-    sound = error < 1.15 * evidence.held_out_error(plain.evaluation, None)
-    return warped if sound and warped.loss + _WARP_NATS < plain.loss else plain
+    plain = climb(evidence, defaults, start if mild else None)
+    return warped if beats(plain.evaluation, 1) and warped.loss + _WARP_NATS < plain.loss else plain
 
 
 def _sparse_optimum(data: UnitData, optimum: Optimum, most: int) -> tuple[Optimum, np.ndarray]:

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from emulant.core.arrays import Array, Key
-from emulant.core.compiling import compiled
+from emulant.core.compiling import compiled, hot, is_tracing
 from emulant.core.emulator import Moments
 from emulant.core.linalg import cholesky, invert_factor
 from emulant.gp.features import Expansion, Term, size
@@ -27,13 +27,21 @@ def whitener_of(kernel: Kernel, centres: Array, noise: Array) -> np.ndarray:
     return invert_factor(cholesky(_with_diagonal(kernel, centres, noise)))
 
 
-@compiled
+@hot
+def _by_row(kernel: Kernel, centres: Array, weights: Array, x: Array) -> tuple[Array, Array, Array]:
+    cross = kernel(x, centres)
+    return cross, cross @ weights, kernel.diagonal(x)
+
+
 def before_conditioning(
     kernel: Kernel, centres: Array, weights: Array, noise: Array, x: Array
 ) -> tuple[Array, Moments]:
     """The (centres, rows) covariance, and the posterior mean beside the prior's variances."""
-    cross = kernel(centres, x)
-    return cross, Moments(weights @ cross, kernel.diagonal(x), noise_at(kernel, x, noise))
+    if is_tracing():
+        cross = kernel(centres, x)
+        return cross, Moments(weights @ cross, kernel.diagonal(x), noise_at(kernel, x, noise))
+    by_row, mean, variance = _by_row(kernel, centres, weights, x)  # the order that BLAS is fastest in
+    return np.asarray(by_row).T, Moments(mean, variance, noise_at(kernel, x, noise))
 
 
 @compiled
