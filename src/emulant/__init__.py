@@ -9,13 +9,17 @@ from typing import TYPE_CHECKING, Any
 if TYPE_CHECKING:
     from emulant.api.control import learn_controller as learn_controller
     from emulant.api.controller import Controller as Controller
+    from emulant.api.design import PlantController as PlantController
+    from emulant.api.design import design_controller as design_controller
     from emulant.api.export import export as export
     from emulant.api.fit import fit as fit
+    from emulant.api.identify import identify as identify
     from emulant.api.linear import fit_linear_dynamics as fit_linear_dynamics
     from emulant.api.linear import mixture_prior as mixture_prior
     from emulant.api.model import Model as Model
-    from emulant.api.model import Prediction as Prediction
     from emulant.api.planning import ilqg as ilqg
+    from emulant.api.plant_model import PlantModel as PlantModel
+    from emulant.api.prediction import Prediction as Prediction
     from emulant.api.regressor import Regressor as Regressor
     from emulant.api.storage import load as load
     from emulant.dynamics.linear import NormalInverseWishart as NormalInverseWishart
@@ -35,9 +39,13 @@ _HOMES = {
     "ExactGP": "gp.exact",
     "Model": "api.model",
     "NormalInverseWishart": "dynamics.linear",
-    "Prediction": "api.model",
+    "Prediction": "api.prediction",
     "Regressor": "api.regressor",
     "SparseGP": "gp.sparse",
+    "PlantController": "api.design",
+    "PlantModel": "api.plant_model",
+    "design_controller": "api.design",
+    "identify": "api.identify",
     "export": "api.export",
     "fit": "api.fit",
     "fit_linear_dynamics": "api.linear",

@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-import warnings
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
 
@@ -25,8 +24,8 @@ from emulant.control.objective import Cost, TerminalCost
 from emulant.control.pilco import Pilco
 from emulant.control.plant import PlantError
 from emulant.control.task import Task
+from emulant.control.tightening import Tightening
 from emulant.dynamics.emulated import Physics
-from emulant.errors import EmulantWarning
 from emulant.gp.kernels import Kernel, Matern52
 from emulant.gp.stacking import fit_stacked
 
@@ -103,7 +102,8 @@ def learn_controller(
     rng = np.random.default_rng([seed, len(done)])
     changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), exact=model == "exact")
     modeller = Modeller(plant, task, changes, functools.partial(fit_stacked, kernel=Matern52()))
-    learner = Learner(modeller, _DESIGNERS[method](policy), start_observations(starts, plant, rng), rng, done)
+    tightening = Tightening(_DESIGNERS[method](policy), bounds, probability)
+    learner = Learner(modeller, tightening, start_observations(starts, plant, rng), rng, done)
     try:
         _learn(learner, trials, verbose)
         verdict = _verdict(learner)
@@ -132,7 +132,7 @@ def _learn(learner: Learner, trials: int, verbose: bool) -> None:
         if learner.trials:
             redesign(1)
         while (done := len(learner.trials)) < trials:
-            batch = min(learner.designer.batch(done, trials), trials - done)
+            batch = min(learner.tightening.designer.batch(done, trials), trials - done)
             for index in range(batch):
                 progress.console.print(trial_line(done + index + 1, trials, learner.run_trial(index)))
             redesign(batch)
@@ -144,13 +144,7 @@ def _verdict(learner: Learner) -> ControlVerdict:
     verdict = ControlVerdict(
         **vars(assess(learner.problem, learner.runner.policy, allowed, int(learner.rng.integers(2**31))))
     )
-    if not verdict.meets_limits:
-        warnings.warn(
-            f"The controller breaks a state limit in {verdict.limit_chance:.0%} of simulated episodes, not"
-            f" the {allowed:.0%} allowed. Run more trials, or loosen the limits.",
-            EmulantWarning,
-            stacklevel=3,
-        )
+    verdict.warn_of_limits("Run more trials")
     return verdict
 
 

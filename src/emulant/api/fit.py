@@ -1,7 +1,5 @@
 """`emulant.fit`: from a table to a model and its verdict."""
 
-import sys
-import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -13,9 +11,9 @@ from emulant.api.columns import MAX_INPUTS, Column, Schema, as_table, check_pair
 from emulant.api.kernel_names import on_expanded_columns, parse_kernel
 from emulant.api.model import Model
 from emulant.api.support import Support
-from emulant.api.verdict import OutputVerdict, Verdict
+from emulant.api.verdict import OutputVerdict, TableVerdict
 from emulant.core.transforms import PriorMean, Transformed, varies
-from emulant.errors import EmulantError, EmulantWarning
+from emulant.errors import EmulantError
 from emulant.gp.fitting import Fit, fit_gp
 from emulant.gp.kernels import Kernel
 from emulant.gp.sparse import SparseGP
@@ -89,12 +87,8 @@ def fit(
         parts.append(_labelled(name, fitted, prior_mean, x[rows], targets, index[rows]))
 
     emulators, supports, verdicts = zip(*parts, strict=True)
-    verdict = Verdict(verdicts, tuple(notes), "line" if index.name == "line" else "row")
-    if verbose:
-        print(verdict, file=sys.stderr)
-    else:
-        for note in notes:
-            warnings.warn(note, EmulantWarning, stacklevel=2)
+    verdict = TableVerdict(verdicts, tuple(notes), "line" if index.name == "line" else "row")
+    verdict.announce(verbose)
     return Model(schema, emulators, supports, verdict)
 
 

@@ -11,9 +11,10 @@ import numpy as np
 import pandas as pd
 
 from emulant.api.columns import Schema, check_pairing
+from emulant.api.prediction import Prediction, annotated
 from emulant.api.saving import Saveable
 from emulant.api.support import Support
-from emulant.api.verdict import INTERVAL_WIDTH, OutputVerdict, Verdict
+from emulant.api.verdict import INTERVAL_WIDTH, OutputVerdict, TableVerdict
 from emulant.core.arrays import Array, map_rows
 from emulant.core.compiling import for_chunks
 from emulant.core.emulator import Function
@@ -24,18 +25,6 @@ from emulant.gp.exact import ExactGP
 from emulant.gp.sparse import SparseGP
 
 _CHUNK_ROWS = 1024
-
-
-@dataclasses.dataclass(frozen=True)
-class Prediction:
-    """Each field is shaped like the `y` that was fitted, but for `extrapolating`: one flag a row."""
-
-    mean: Any
-    sd: Any  # of a new observation
-    low: Any  # these two bound 95% of new observations
-    high: Any
-    latent_sd: Any  # of the function, without observation noise
-    extrapolating: Any
 
 
 def _mean_gradient(emulator: Transformed, x: Array) -> Array:
@@ -85,7 +74,7 @@ class Model(Saveable):
     schema: Schema
     emulators: tuple[Transformed, ...]
     supports: tuple[Support, ...]
-    verdict: Verdict
+    verdict: TableVerdict
 
     @property
     def inputs(self) -> list[str]:
@@ -132,20 +121,7 @@ class Model(Saveable):
 
     def annotate(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with COL_mean, COL_sd, COL_low and COL_high for each output, and `extrapolating`."""
-        parts = ("mean", "sd", "low", "high")
-        added = [f"{name}_{part}" for name in self.outputs for part in parts]
-        for name in [*added, "extrapolating"]:
-            if name in table.columns:
-                raise EmulantError(
-                    f"The table already has a column {name!r}, which the predictions would overwrite. Rename"
-                    " or remove it."
-                )
-        prediction = self.predict(table)
-        values = np.stack(
-            [np.reshape(np.asarray(getattr(prediction, part)), (len(table), -1)) for part in parts], axis=2
-        )
-        columns = pd.DataFrame(values.reshape(len(table), -1), table.index, added)
-        return pd.concat([table, columns.assign(extrapolating=np.asarray(prediction.extrapolating))], axis=1)
+        return annotated(table, self.outputs, self.predict)
 
     def gradient(self, X: Any) -> Any:
         """The slope of the predicted mean along each input: (rows, inputs), or (rows, outputs, inputs).
@@ -199,7 +175,7 @@ class Model(Saveable):
         )
         return Model(self.schema, emulators, supports, self.verdict)
 
-    def validate(self, X: Any = None, y: Any = None) -> Verdict:
+    def validate(self, X: Any = None, y: Any = None) -> TableVerdict:
         """Held-out error, interval coverage and outlying rows: of the fitted rows, or of a test set."""
         if X is None and y is None:
             return self.verdict
@@ -216,7 +192,7 @@ class Model(Saveable):
                     fitted.name, fitted.model, "test set", emulator.output, latent, residuals, labels
                 )
             )
-        return Verdict(tuple(verdicts))
+        return TableVerdict(tuple(verdicts))
 
     def __repr__(self) -> str:
         return f"Model of {', '.join(self.outputs)} from {', '.join(self.inputs)}\n{self.verdict}"

@@ -1,5 +1,9 @@
 """Progress on standard error."""
 
+import contextlib
+import functools
+from collections.abc import Callable, Iterator
+
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
@@ -13,6 +17,13 @@ def progress_bar(verbose: bool) -> Progress:
     columns = TextColumn("{task.description}"), BarColumn(), TaskProgressColumn(), TimeElapsedColumn()
     hidden = not (verbose and (console.is_terminal or console.is_jupyter))
     return Progress(*columns, console=console, transient=True, redirect_stdout=False, disable=hidden)
+
+
+@contextlib.contextmanager
+def share_bar(description: str, verbose: bool) -> Iterator[Callable[[float], None]]:
+    """Gives a function that takes each further share of the work that is done."""
+    with progress_bar(verbose) as progress:
+        yield functools.partial(progress.advance, progress.add_task(description, total=1))
 
 
 def trial_line(number: int, total: int, trial: Trial) -> str:

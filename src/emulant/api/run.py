@@ -1,6 +1,7 @@
 """What `learn_controller` returns."""
 
 import dataclasses
+import warnings
 from typing import Any
 
 import numpy as np
@@ -11,6 +12,9 @@ from emulant.api.dynamics import DynamicsModel
 from emulant.api.saving import Saveable
 from emulant.control.assessment import Assessment
 from emulant.control.learning import Trial
+from emulant.errors import EmulantWarning
+
+_LISTED_POLES = 6
 
 
 class ControlVerdict(Assessment):
@@ -20,7 +24,16 @@ class ControlVerdict(Assessment):
         fields = {name: value for name, value in vars(self).items() if name != "pole_parts"}
         return fields | {"poles": None if self.pole_parts is None else self.pole_parts.T.tolist()}
 
-    def __repr__(self) -> str:
+    def warn_of_limits(self, remedy: str) -> None:
+        if not self.meets_limits:
+            warnings.warn(
+                f"The controller breaks a state limit in {self.limit_chance:.0%} of simulated episodes, not"
+                f" the {self.allowed_chance:.0%} allowed. {remedy}, or loosen the limits.",
+                EmulantWarning,
+                stacklevel=4,
+            )
+
+    def rows(self) -> dict[str, str]:
         rows = {
             "cost": (
                 f"{self.cost_mean:.4g} on average; 90% between {self.cost_low:.4g} and {self.cost_high:.4g}"
@@ -39,13 +52,16 @@ class ControlVerdict(Assessment):
                 f"{pole.real:.2f}" + f"±{pole.imag:.2f}j" * bool(pole.imag)
                 for pole in np.round(self.poles, 2) + 0
                 if pole.imag >= 0
-            ]
+            ][:_LISTED_POLES]
             rows["poles at rest"] = (
                 f"{', '.join(listed)}; stable on {self.stable_share:.0%} of the plants where it rests"
             )
         rows["outside the data"] = f"{self.outside_share:.0%} of its path"
+        return rows
+
+    def __repr__(self) -> str:
         heading = f"On {self.draws} plants drawn from the model, over {self.steps} steps:"
-        return "\n".join([heading, *(f"  {name:<18}{text}" for name, text in rows.items())])
+        return "\n".join([heading, *(f"  {name:<18}{text}" for name, text in self.rows().items())])
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)

@@ -6,23 +6,36 @@ These names, and each constructor's arguments, are the file format: changing one
 from pathlib import Path
 from typing import Any
 
-from emulant.api import columns, controller, dynamics, model, run, support, verdict
+from emulant.api import (
+    columns,
+    controller,
+    design,
+    dynamics,
+    logs,
+    model,
+    plant_model,
+    plant_verdict,
+    run,
+    support,
+    verdict,
+)
 from emulant.api.linear import LinearModel
 from emulant.api.saving import Saveable
-from emulant.control import endings, learning, limits, mpc, objective, policies
+from emulant.control import endings, learning, limits, mpc, objective, policies, regulator
 from emulant.core import emulator, transforms
-from emulant.dynamics import coordinates, emulated, interface
+from emulant.dynamics import coordinates, emulated, interface, statespace
 from emulant.dynamics.linear import LinearDynamics
 from emulant.errors import EmulantError
 from emulant.files import emu
 from emulant.gp import exact, kernels, sparse
+from emulant.identification import ensemble, members, records
 
 _TYPES: dict[str, type] = {
     "model": model.Model,
     "schema": columns.Schema,
     "column": columns.Column,
     "support": support.Support,
-    "verdict": verdict.Verdict,
+    "verdict": verdict.TableVerdict,
     "output_verdict": verdict.OutputVerdict,
     "transformed": transforms.Transformed,
     "scaling": transforms.Scaling,
@@ -65,6 +78,20 @@ _TYPES: dict[str, type] = {
     "linear_law": policies.LinearLaw,
     "network_law": policies.NetworkLaw,
     "radial_law": policies.RadialLaw,
+    "plant_model": plant_model.PlantModel,
+    "channels": logs.Channels,
+    "record": records.Record,
+    "ensemble": ensemble.Ensemble,
+    "units": ensemble.Units,
+    "member": members.Member,
+    "state_space": statespace.StateSpace,
+    "plant_verdict": plant_verdict.PlantVerdict,
+    "run_verdict": plant_verdict.RunVerdict,
+    "plant_controller": design.PlantController,
+    "tracking_verdict": design.TrackingVerdict,
+    "regulator": regulator.Regulator,
+    "observer": regulator.Observer,
+    "roles": regulator.Roles,
 }
 
 

@@ -1,7 +1,9 @@
 """How far to trust a model, from its errors on rows that it had not seen."""
 
 import dataclasses
-from typing import Any
+import sys
+import warnings
+from typing import Any, ClassVar, Generic, Protocol, TypeVar
 
 import numpy as np
 import pandas as pd
@@ -9,9 +11,15 @@ from scipy.special import ndtri
 
 from emulant.core.emulator import Moments
 from emulant.core.transforms import OutputMap
+from emulant.errors import EmulantWarning
 
 INTERVAL_WIDTH = float(ndtri(0.975))
 _LISTED_ROWS = 8
+
+
+def grade(relative_rmse: float) -> str:
+    grades = ((0.1, "accurate"), (0.4, "good"), (0.85, "rough"))
+    return next((word for limit, word in grades if relative_rmse < limit), "little better than the average")
 
 
 @dataclasses.dataclass(frozen=True)
@@ -67,10 +75,7 @@ class OutputVerdict:
         # Three binomial sds, so that a small table is not blamed for its luck.
         if self.coverage < min(0.9, 0.95 - 3 * np.sqrt(0.95 * 0.05 / self.rows)):
             return "the intervals are too narrow"
-        grades = ((0.1, "accurate"), (0.4, "good"), (0.85, "rough"))
-        return next(
-            (grade for limit, grade in grades if self.relative_rmse < limit), "little better than the average"
-        )
+        return grade(self.relative_rmse)
 
     def describe(self, row_word: str) -> str:
         listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) or "none"
@@ -85,15 +90,28 @@ class OutputVerdict:
         )
 
 
+class _Part(Protocol):
+    __dataclass_fields__: ClassVar[dict[str, Any]]
+
+    @property
+    def name(self) -> str: ...
+    @property
+    def judgement(self) -> str: ...
+    def describe(self, row_word: str) -> str: ...
+
+
+Part = TypeVar("Part", bound=_Part)
+
+
 @dataclasses.dataclass(frozen=True)
-class Verdict:
+class Verdict(Generic[Part]):
     """Index it by an output's name. Its own figures are one output's, or an array of them all."""
 
-    outputs: tuple[OutputVerdict, ...]
+    outputs: tuple[Part, ...]
     notes: tuple[str, ...] = ()
     row_word: str = "row"
 
-    def __getitem__(self, name: str) -> OutputVerdict:
+    def __getitem__(self, name: str) -> Part:
         return {output.name: output for output in self.outputs}[name]
 
     def _figure(self, name: str) -> Any:
@@ -112,9 +130,12 @@ class Verdict:
     def coverage(self) -> Any:
         return self._figure("coverage")
 
-    @property
-    def outliers(self) -> tuple[int | str, ...]:
-        return tuple(dict.fromkeys(row for output in self.outputs for row in output.outliers))
+    def announce(self, verbose: bool) -> None:
+        """Print it, or else only warn of its notes."""
+        if verbose:
+            print(self, file=sys.stderr)
+        for note in () if verbose else self.notes:
+            warnings.warn(note, EmulantWarning, stacklevel=3)
 
     def to_dict(self) -> dict[str, Any]:
         outputs = {
@@ -130,3 +151,9 @@ class Verdict:
                 *(f"note: {note}" for note in self.notes),
             ]
         )
+
+
+class TableVerdict(Verdict[OutputVerdict]):
+    @property
+    def outliers(self) -> tuple[int | str, ...]:
+        return tuple(dict.fromkeys(row for output in self.outputs for row in output.outliers))

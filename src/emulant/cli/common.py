@@ -3,17 +3,27 @@
 import json
 import math
 import os
+import sys
+import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
 import platformdirs
 import typer
 
-from emulant.errors import EmulantError
+import emulant
+from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import check_writable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a summary.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
+Decimal = Annotated[
+    str | None, typer.Option(help="The decimal mark, '.' or ',', where the file leaves it in doubt.")
+]
+TableOutput = Annotated[
+    Path | None,
+    typer.Option("--output", "-o", help="A .csv, .tsv or .xlsx file; by default, CSV on standard output."),
+]
 
 
 def keep_compilations() -> None:
@@ -31,6 +41,61 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         for source in inputs
     ):
         raise EmulantError(f"{output} is also an input, and would be overwritten. Give -o another name.")
+
+
+def load_kind(path: Path, kind: type, words: str, command: str) -> Any:
+    value = emulant.load(path)
+    if not isinstance(value, kind):
+        raise EmulantError(
+            f"{path} holds a {type(value).__name__}, not {words}. Make one with `emulant {command}`."
+        )
+    return value
+
+
+def quiet_notes() -> warnings.catch_warnings:
+    """For a fit whose verdict, with the same notes, is shown afterwards."""
+    return warnings.catch_warnings(action="ignore", category=EmulantWarning)
+
+
+def saved_line(output: Path | None, word: str) -> str:
+    return f"Not saved: give -o {word}.emu to keep it." if output is None else f"Saved to {output}."
+
+
+def show_fit(fitted: Any, output: Path | None, word: str, as_json: bool, **names: Any) -> None:
+    """Save it, and print its verdict."""
+    if output is not None:
+        fitted.save(output)
+    if as_json:
+        print_json(
+            {
+                **(names or {"inputs": fitted.inputs}),
+                **fitted.verdict.to_dict(),
+                "file": output and str(output),
+            }
+        )
+    else:
+        print(fitted, saved_line(output, word), sep="\n")
+
+
+def show_table(rows: Any, output: Path | None, as_json: bool, key: str, **figures: Any) -> None:
+    from emulant.files.tables import write_table
+
+    if output is not None or not as_json:
+        write_table(rows, output)
+    if as_json:
+        listed = {key: rows.to_dict("records")} if output is None else {"file": str(output)}
+        print_json({"rows": len(rows), **figures, **listed})
+
+
+def show_predictions(rows: Any, output: Path | None, as_json: bool) -> None:
+    outside = int(rows["extrapolating"].sum())
+    if outside:
+        print(
+            f"note: {outside:,} of {len(rows):,} rows lie outside the data, and are flagged as"
+            " extrapolating.",
+            file=sys.stderr,
+        )
+    show_table(rows, output, as_json, "predictions", extrapolating=outside)
 
 
 def print_json(result: dict[str, Any]) -> None:

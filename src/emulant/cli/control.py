@@ -10,14 +10,29 @@ from typing import Annotated, Any
 import typer
 
 import emulant
-from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json
+from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json, saved_line, show_fit
+from emulant.cli.logs import load_plant
 from emulant.errors import EmulantError
 
 _EPISODES = 10
+_DESIGN_OPTIONS = ("env_id", "task", "previous", "output", "seed", "as_json")
 
 
 def control(
-    env_id: Annotated[str | None, typer.Argument(help="A Gymnasium id, such as Pendulum-v1.")] = None,
+    context: typer.Context,
+    env_id: Annotated[
+        str | None,
+        typer.Argument(
+            metavar="PLANT",
+            help="A Gymnasium id, such as Pendulum-v1, or a plant.emu from `emulant identify`.",
+        ),
+    ] = None,
+    task: Annotated[
+        Path | None, typer.Option(help="For a plant.emu: references, weights and limits, in TOML.")
+    ] = None,
+    previous: Annotated[
+        Path | None, typer.Option("--from", help="For a plant.emu: an earlier policy to start from.")
+    ] = None,
     factory: Annotated[
         str | None, typer.Option(help="module:callable that makes your own plant, in place of an id.")
     ] = None,
@@ -66,7 +81,10 @@ def control(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Learn a controller from a few trials, then score it on fresh episodes."""
+    """Learn a controller from a few trials, then score it on fresh episodes; or design one on an identified plant."""
+    if task or previous or str(env_id).lower().endswith(".emu"):
+        _design(context, env_id, task, previous, output, seed, as_json)
+        return
     if (env_id is None) == (factory is None):
         raise EmulantError(
             "Name one plant: a Gymnasium id, such as Pendulum-v1, or --factory module:callable."
@@ -112,6 +130,37 @@ def control(
             print(f"Scoring on {episodes} more episodes, which the policy does not learn from.")
         returns = run.policy.evaluate(env, episodes, seed=seed) if episodes else None
     _show(run, returns, output, as_json)
+
+
+def _design(
+    context: typer.Context,
+    plant: str | None,
+    task: Path | None,
+    previous: Path | None,
+    output: Path | None,
+    seed: int,
+    as_json: bool,
+) -> None:
+    if plant is None or task is None:
+        raise EmulantError(
+            "A design on logs needs both a plant and a task: emulant control plant.emu --task task.toml."
+        )
+    for option in context.command.params:
+        if option.name not in _DESIGN_OPTIONS and context.params[str(option.name)] not in (
+            option.default,
+            (),
+            [],
+        ):
+            raise EmulantError(
+                f"{option.opts[0]} is for learning from trials. On an identified plant, the task file holds"
+                " the settings."
+            )
+    check_output(output, Path(plant), task)
+    keep_compilations()
+    policy = emulant.design_controller(
+        load_plant(Path(plant)), task, previous=previous and emulant.load(previous), seed=seed
+    )
+    show_fit(policy, output, "policy", as_json, observations=policy.observations, actions=policy.actions)
 
 
 def _state_limit(text: str) -> tuple[int, tuple[float | None, float | None]]:
@@ -179,4 +228,4 @@ def _show(run: Any, returns: Any, output: Path | None, as_json: bool) -> None:
             f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g},"
             f" best {returns.max():.5g})."
         )
-    print("Not saved: give -o policy.emu to keep it." if output is None else f"Saved to {output}.")
+    print(saved_line(output, "policy"))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import emulant
-from emulant.cli import control, export, tables
+from emulant.cli import control, export, logs, tables
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -17,6 +17,9 @@ app = typer.Typer(
 app.command()(control.control)
 app.command()(tables.fit)
 app.command()(tables.predict)
+app.command()(logs.identify)
+app.command()(logs.simulate)
+app.command()(logs.excite)
 app.command()(export.export)
 
 

@@ -1,20 +1,26 @@
 """`emulant fit` and `emulant predict`."""
 
-import sys
-import warnings
 from pathlib import Path
 from typing import Annotated
 
 import typer
 
 import emulant
-from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json
-from emulant.errors import EmulantError, EmulantWarning
+from emulant.cli.common import (
+    AsJson,
+    Decimal,
+    Seed,
+    TableOutput,
+    check_output,
+    keep_compilations,
+    load_kind,
+    quiet_notes,
+    show_fit,
+    show_predictions,
+)
+from emulant.errors import EmulantError
 
 Table = Annotated[Path, typer.Argument(help="A CSV, text or .xlsx table with a header.")]
-Decimal = Annotated[
-    str | None, typer.Option(help="The decimal mark, '.' or ',', where the file leaves it in doubt.")
-]
 
 
 def fit(
@@ -48,7 +54,7 @@ def fit(
     )
     for name in set(chosen) & set(targets):
         raise EmulantError(f"{name!r} is both an input and a target. Give it as one of them.")
-    with warnings.catch_warnings(action="ignore", category=EmulantWarning):  # the verdict has the same notes
+    with quiet_notes():
         fitted = emulant.fit(
             rows[chosen],
             rows[targets],
@@ -58,50 +64,18 @@ def fit(
             seed=seed,
             verbose=False,
         )
-    if output is not None:
-        fitted.save(output)
-    if as_json:
-        print_json({"inputs": fitted.inputs, **fitted.verdict.to_dict(), "file": output and str(output)})
-    else:
-        print(
-            fitted,
-            "Not saved: give -o model.emu to keep it." if output is None else f"Saved to {output}.",
-            sep="\n",
-        )
+    show_fit(fitted, output, "model", as_json)
 
 
 def predict(
     model: Annotated[Path, typer.Argument(help="A model from `emulant fit`.")],
     table: Table,
-    output: Annotated[
-        Path | None,
-        typer.Option(
-            "--output", "-o", help="A .csv, .tsv or .xlsx file; by default, CSV on standard output."
-        ),
-    ] = None,
+    output: TableOutput = None,
     decimal: Decimal = None,
     as_json: AsJson = False,
 ) -> None:
     """Add COL_mean, COL_sd, COL_low, COL_high and extrapolating to a table."""
     check_output(output, model, table)
     keep_compilations()
-    from emulant.files.tables import write_table
-
-    fitted = emulant.load(model)
-    if not isinstance(fitted, emulant.Model):
-        raise EmulantError(
-            f"{model} holds a {type(fitted).__name__}, not a model of a table. Make one with `emulant fit`."
-        )
-    rows = fitted.annotate(emulant.read_table(table, decimal=decimal))
-    outside = int(rows["extrapolating"].sum())
-    if outside:
-        print(
-            f"note: {outside:,} of {len(rows):,} rows lie outside the data, and are flagged as"
-            " extrapolating.",
-            file=sys.stderr,
-        )
-    if output is not None or not as_json:
-        write_table(rows, output)
-    if as_json:
-        listed = {"predictions": rows.to_dict("records")} if output is None else {"file": str(output)}
-        print_json({"rows": len(rows), "extrapolating": outside, **listed})
+    fitted = load_kind(model, emulant.Model, "a model of a table", "fit")
+    show_predictions(fitted.annotate(emulant.read_table(table, decimal=decimal)), output, as_json)

@@ -50,7 +50,8 @@ class Assessment:
 def worst_excesses(problem: Problem, simulation: Simulation) -> np.ndarray:
     """For each particle, how far past the state limits it went while its episode lasted."""
     assert problem.objective.limits is not None
-    excesses = problem.objective.limits.excess(problem.coordinates.observation(simulation.paths.states[1:]))
+    observations = problem.objective.step_cost.coordinates.observation(simulation.paths.states[1:])
+    excesses = problem.objective.limits.excess(observations)
     return np.where(_running(simulation), excesses, -np.inf).max(axis=0)
 
 

@@ -16,11 +16,12 @@ class Actuator(eqx.Module):
     low: Array = eqx.field(converter=as_floats)
     high: Array = eqx.field(converter=as_floats)
     rate: Array | None = eqx.field(converter=as_floats, default=None)
+    rest: Array | None = eqx.field(converter=as_floats, default=None)
 
     @property
     def idle(self) -> np.ndarray:
         """The action taken to precede an episode."""
-        return np.clip(0.0, self.low, self.high)
+        return np.clip(0.0 if self.rest is None else self.rest, self.low, self.high)
 
     def bounds(self, state: Array) -> tuple[Array, Array]:
         if self.rate is None:

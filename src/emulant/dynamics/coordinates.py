@@ -109,7 +109,7 @@ class Coordinates(eqx.Module):
             ]
             later = earlier
         if not self.history:
-            parts.append(state[..., self.size :])
+            parts.append(state[..., self.size : self.state_size])
         return namespace(state).concatenate(parts, axis=-1)
 
     def inputs(self, state: Array, action: Array) -> Array:

@@ -77,7 +77,7 @@ def _loosely(name: str) -> list[str]:
 
 
 def _read_columns(path: Path) -> tuple[dict[str, str], list[int], str | None]:
-    content = _read_bytes(path)
+    content = _read_bytes(path, MAX_BYTES)
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise EmulantError("This is an old .xls workbook, or one with a password. Save it as .xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
@@ -92,23 +92,27 @@ def _read_columns(path: Path) -> tuple[dict[str, str], list[int], str | None]:
     )
 
 
-def _read_bytes(path: Path) -> bytes:
+def read_text(path: Path, most_bytes: int) -> str:
+    return _decoded(_read_bytes(path, most_bytes)).read().lstrip("\ufeff")
+
+
+def _read_bytes(path: Path, most_bytes: int) -> bytes:
     try:
         if path.is_dir():
-            raise EmulantError("This is a folder. Give the name of a table in it.")
-        if path.stat().st_size <= MAX_BYTES:
+            raise EmulantError("This is a folder. Give the name of a file in it.")
+        if path.stat().st_size <= most_bytes:
             with path.open("rb") as file:  # a pipe tells its size only by being read
-                content = file.read() if path.is_file() else file.read(MAX_BYTES + 1)
+                content = file.read() if path.is_file() else file.read(most_bytes + 1)
             if not content:
-                raise EmulantError("The file is empty. Save the table again.")
-            if len(content) <= MAX_BYTES:
+                raise EmulantError("The file is empty. Save it again.")
+            if len(content) <= most_bytes:
                 return content
     except OSError as error:
         raise EmulantError(f"{error.strerror}. Check the name and the folder.") from error
-    raise EmulantError(f"The file is over the limit of {MAX_BYTES // 10**6} MB. Keep fewer rows or columns.")
+    raise EmulantError(f"The file is over the limit of {most_bytes // 10**6} MB. Keep fewer rows or columns.")
 
 
-def _text_lines(content: bytes) -> Iterator[str]:
+def _decoded(content: bytes) -> io.TextIOWrapper:
     # The library judges encodings by how much the text looks like prose, which a table does not: unchecked,
     # it takes "°C" for Chinese. A short list and a minimal sample leave only the test of valid bytes.
     match = charset_normalizer.from_bytes(
@@ -120,11 +124,12 @@ def _text_lines(content: bytes) -> Iterator[str]:
         preemptive_behaviour=False,
     ).best()
     if match is None or len(re.findall("[\0-\x08\x0e-\x1f]", start := str(match)[:4000])) > len(start) / 20:
-        raise EmulantError(
-            "This is not text in a known encoding. Save the table as CSV in UTF-8, or as .xlsx."
-        )
-    lines = io.TextIOWrapper(io.BytesIO(content), match.encoding)
-    return (line.lstrip("\ufeff").replace("\0", " ").replace(END, " ") for line in lines)
+        raise EmulantError("This is not text in a known encoding. Save it in UTF-8, or a table as .xlsx.")
+    return io.TextIOWrapper(io.BytesIO(content), match.encoding)
+
+
+def _text_lines(content: bytes) -> Iterator[str]:
+    return (line.lstrip("\ufeff").replace("\0", " ").replace(END, " ") for line in _decoded(content))
 
 
 def _counts_rows(column: pd.Series) -> bool:

@@ -6,6 +6,7 @@ Simulations evaluate them millions of times, in float32, and must not be compile
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from emulant.core.arrays import pad_rows, workers
 from emulant.core.emulator import Stacked
@@ -25,7 +26,7 @@ _CANDIDATE_ROWS = 4096
 class StackedFit(NamedTuple):
     emulator: Stacked
     noise_sd: np.ndarray
-    held_out_sd: np.ndarray  # the root mean square of each output's leave-one-out error
+    held_out_sd: np.ndarray  # each output's typical leave-one-out error
     optima: tuple[Optimum, ...]
 
 
@@ -78,4 +79,7 @@ def _inducing(data: UnitData, optimum: Optimum, most: int) -> np.ndarray:
 def _errors(data: UnitData, member: Transformed) -> tuple[float, float]:
     held_out, latent = data.leave_one_out(member)
     gain = float(member.output.scaling.span * member.output.amplitude)
-    return gain * np.sqrt(np.mean(held_out.noise)), gain * np.sqrt(np.mean((held_out.mean - latent) ** 2))
+    # A median, since a few impacts would decide a mean; of the livelier rows, since rest is easy to predict.
+    moves = np.abs(latent - np.median(latent))
+    typical = np.median(np.abs(held_out.mean - latent)[moves >= np.median(moves)]) / ndtri(0.75)
+    return gain * np.sqrt(np.mean(held_out.noise)), gain * typical

@@ -73,7 +73,10 @@ def _table(name: str, values: np.ndarray, shape: str = "") -> str:
 def _interface(routine: Routine, prefix: str) -> dict[str, Any]:
     if isinstance(routine, ControllerRoutine):
         bounds = {"low": routine.low, "high": routine.high}
-        return {side: in_lines(list(map(c_number, values.tolist())), ", ") for side, values in bounds.items()}
+        names = {"input_names": routine.observations, "output_names": routine.actions}
+        return {
+            side: in_lines(list(map(c_number, values.tolist())), ", ") for side, values in bounds.items()
+        } | {role: _strings(texts) + ", " * bool(texts) for role, texts in names.items()}
     assert isinstance(routine, ModelRoutine)
     labelled = {index: labels for index, labels in enumerate(routine.categories) if labels is not None}
     return {

@@ -25,6 +25,7 @@ def numpy_source(routine: Routine) -> str:
     interface: dict[str, Any] = {}
     if isinstance(routine, ControllerRoutine):
         tests |= {"ACTION_LOW": routine.low, "ACTION_HIGH": routine.high}
+        interface = {"input_names": ascii(routine.observations), "output_names": ascii(routine.actions)}
     elif isinstance(routine, ModelRoutine):
         # Users' text goes into string literals, by `ascii`, and nowhere else.
         categories = {

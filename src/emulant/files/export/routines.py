@@ -8,11 +8,11 @@ import functools
 from collections.abc import Callable
 from typing import Any
 
-import jax
 import jax.numpy as jnp
 import numpy as np
 
 from emulant.control.policies import Feedback, TimeVarying
+from emulant.control.regulator import Regulator
 from emulant.control.runner import Runner
 from emulant.core.arrays import Array
 from emulant.errors import EmulantError
@@ -55,6 +55,8 @@ class ControllerRoutine(Routine):
     episode: int  # the tests reset after this many steps
     low: Array
     high: Array
+    observations: tuple[str, ...]  # their names, where they have any
+    actions: tuple[str, ...]
 
     @property
     def memory_size(self) -> int:
@@ -84,35 +86,41 @@ def _status(valid_input: Array, results: Array) -> Array:
 
 
 def controller_step(parts: dict[str, Any], memory: Array, observation: Array) -> Array:
-    """`Runner.__call__` without its branches. The memory is the last state, the last action and the clock."""
+    """`Runner.__call__` without its branches.
+
+    The memory is the last state, the last action, the policy's own memory and the clock.
+    """
     coordinates, actuator, idle = parts["coordinates"], parts["actuator"], parts["idle_action"]
-    earlier, time = memory[: coordinates.state_size], memory[-1]
-    last = jnp.where(time > 0, memory[coordinates.state_size : -1], idle)
+    earlier, sent, own = jnp.split(memory[:-1], np.cumsum([coordinates.state_size, coordinates.action_size]))
+    time = memory[-1]
+    last = jnp.where(time > 0, sent, idle)
     state = jnp.where(
         time > 0, coordinates.push(earlier, last, observation), coordinates.start(observation, idle)
     )
-    chosen = actuator.clip(state, parts["policy"].act((), state, time.astype(int))[0])
+    chosen, kept = parts["policy"].act(own, state, time.astype(int))
+    chosen = actuator.clip(state, chosen)
     valid = jnp.isfinite(observation).all()
     status = _status(valid, chosen)
     action = jnp.where(status == OK, chosen, actuator.clip(last, idle))
     # A bad observation is forgotten, but a rate limit must count from the action that was really sent.
-    skipped = jnp.concatenate([earlier, last if actuator.rate is None else action, time[None]])
+    skipped = jnp.concatenate([earlier, last if actuator.rate is None else action, own, time[None]])
     # A finite one is kept even if it gave no action: otherwise a cause in the history would never leave it.
-    advanced = jnp.concatenate([state, action, time[None] + 1])
+    advanced = jnp.concatenate([state, action, jnp.where(status == OK, kept, own), time[None] + 1])
     return jnp.concatenate([status[None], action, jnp.where(valid, advanced, skipped)])
 
 
 def controller_routine(controller: Runner) -> ControllerRoutine:
     policy, coordinates, actuator = controller.policy, controller.coordinates, controller.actuator
-    if jax.tree.leaves(policy.initial_memory()):
+    if policy.stand_in is not policy or np.any(policy.initial_memory()):
         raise EmulantError(
             f"A policy of type {type(policy).__name__} carries a plan from step to step, and cannot be"
             " exported. Learn a network, RBF, linear or time-varying policy instead."
         )
+    memory = coordinates.state_size + coordinates.action_size + np.size(policy.initial_memory()) + 1
     program = trace(
         controller_step,
         {"policy": policy, "coordinates": coordinates, "actuator": actuator, "idle_action": actuator.idle},
-        {"memory": coordinates.state_size + coordinates.action_size + 1, "observation": coordinates.size},
+        {"memory": memory, "observation": coordinates.size},
     )
     observations = _test_episodes(controller)
     runner, actions = Runner(policy, coordinates, actuator), []  # the caller's own may be mid-episode
@@ -129,6 +137,8 @@ def controller_routine(controller: Runner) -> ControllerRoutine:
         observations.shape[1],
         actuator.low,
         actuator.high,
+        getattr(controller, "observations", ()),
+        getattr(controller, "actions", ()),
     )
 
 
@@ -142,6 +152,8 @@ def _test_episodes(controller: Runner) -> np.ndarray:
     if isinstance(policy, Feedback):
         plain = [index for index in range(coordinates.size) if index not in coordinates.angles]
         centre[plain], spread[plain] = policy.centre[: len(plain)], policy.scale[: len(plain)]
+    if isinstance(policy, Regulator):
+        centre, spread = policy.usual_observation
     steps = policy.gains.shape[0] + 2 if isinstance(policy, TimeVarying) else 8
     shape = (max(1, 32 // steps), min(steps, 256), coordinates.size)
     rng = np.random.default_rng(0)

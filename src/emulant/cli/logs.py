@@ -1,0 +1,102 @@
+"""`emulant identify`, `emulant simulate` and `emulant excite`."""
+
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import emulant
+from emulant.cli.common import (
+    AsJson,
+    Decimal,
+    Seed,
+    TableOutput,
+    check_output,
+    keep_compilations,
+    load_kind,
+    quiet_notes,
+    show_fit,
+    show_predictions,
+    show_table,
+)
+
+PlantFile = Annotated[Path, typer.Argument(help="A plant from `emulant identify`.")]
+
+
+def load_plant(path: Path) -> Any:
+    return load_kind(path, emulant.PlantModel, "an identified plant", "identify")
+
+
+def identify(
+    logs: Annotated[list[Path], typer.Argument(help="CSV, text or .xlsx logs, one for each recording.")],
+    inputs: Annotated[
+        list[str] | None, typer.Option("--input", help="A column that drives the plant. Repeat for several.")
+    ] = None,
+    outputs: Annotated[
+        list[str] | None, typer.Option("--output", help="A column that it answers with. Repeat for several.")
+    ] = None,
+    time: Annotated[
+        str | None, typer.Option(help="A column of numbers or dates, to find gaps and uneven sampling from.")
+    ] = None,
+    previous: Annotated[
+        Path | None, typer.Option("--from", help="An earlier plant, to which these logs are added.")
+    ] = None,
+    output: Annotated[Path | None, typer.Option("-o", help="Where to save the plant (.emu).")] = None,
+    decimal: Decimal = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Learn a plant's dynamics from its logs, and say how far to trust them."""
+    check_output(output, *logs)
+    keep_compilations()
+    tables = [emulant.read_table(log, decimal=decimal) for log in logs]
+    with quiet_notes():
+        plant = emulant.identify(
+            tables,
+            inputs,
+            outputs,
+            time=time,
+            previous=previous and load_plant(previous),
+            seed=seed,
+            verbose=False,
+        )
+    show_fit(plant, output, "plant", as_json)
+
+
+def simulate(
+    plant: PlantFile,
+    table: Annotated[
+        Path, typer.Argument(help="The inputs on every row, and the outputs on the first rows.")
+    ],
+    warmup: Annotated[
+        int, typer.Option(min=0, help="Rows whose outputs are read, to find the hidden state.")
+    ] = 50,
+    output: TableOutput = None,
+    decimal: Decimal = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run the plant free through a table, adding COL_mean, COL_sd, COL_low, COL_high and extrapolating."""
+    check_output(output, plant, table)
+    keep_compilations()
+    show_predictions(
+        load_plant(plant).annotate(emulant.read_table(table, decimal=decimal), warmup), output, as_json
+    )
+
+
+def excite(
+    plant: PlantFile,
+    steps: Annotated[
+        int | None, typer.Option(help="The experiment's length; by default, from the plant's pace.")
+    ] = None,
+    task: Annotated[
+        Path | None,
+        typer.Option(help="A task file, whose limits hold. By default inputs keep their logged ranges."),
+    ] = None,
+    output: TableOutput = None,
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Propose bounded inputs for the next experiment, chosen to teach the model most."""
+    check_output(output, plant, task)
+    keep_compilations()
+    show_table(load_plant(plant).excite(steps, task, seed=seed), output, as_json, "signal")

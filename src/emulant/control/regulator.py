@@ -1,0 +1,168 @@
+"""A controller for an identified plant: an observer, a trained feedback law, and an integrator.
+
+The observer estimates the hidden state and a lasting disturbance on each output, so the law can cancel most
+of a model's error at once. The integrator trims the references that the law sees until no offset is left.
+"""
+
+from typing import Any, NamedTuple
+
+import equinox as eqx
+import jax.numpy as jnp
+import numpy as np
+from jax.flatten_util import ravel_pytree
+
+from emulant.control.policies import Policy, Trainable
+from emulant.core.arrays import Array
+from emulant.core.transforms import Scaling
+from emulant.dynamics.statespace import StateSpace
+
+_QUEUE_BINS = 6
+_WIDEST_TRIM = 1.0  # in sds of the logged output
+
+
+def _indices() -> Any:
+    return eqx.field(static=True, converter=lambda values: tuple(map(int, values)))
+
+
+class Roles(eqx.Module):
+    """Positions among the plant's inputs and outputs."""
+
+    driven: tuple[int, ...] = _indices()
+    measured: tuple[int, ...] = _indices()  # the other inputs, which the controller only reads
+    tracked: tuple[int, ...] = _indices()
+    settable: tuple[int, ...] = _indices()  # among the tracked: those whose reference is given at each step
+    delays: tuple[int, ...] = _indices()
+
+
+class Memory(NamedTuple):
+    """In standardised units."""
+
+    state: Array
+    disturbance: Array
+    expected: Array  # the next outputs
+    queue: Array  # (steps, inputs) on their way to the plant, the latest first
+    trim: Array
+
+
+class Observer(eqx.Module):
+    model: StateSpace
+    gain: Array  # from an innovation to the state, the disturbance and the outputs
+    cold: Array  # from the first outputs and a one, to the likeliest state and inputs
+    inputs: Scaling
+    outputs: Scaling
+    roles: Roles
+    pace: Array  # of the integrator, a step
+    band: Array  # the largest error that it takes in, so that a transient cannot wind it up
+
+    @property
+    def taps(self) -> np.ndarray:
+        """Where in the queue each input's effect on the next observation lies."""
+        return np.array(self.roles.delays) - min(1, *self.roles.delays)
+
+    def start(self, outputs: Array) -> Memory:
+        outputs = self.outputs(outputs)
+        state, inputs = jnp.split(self.cold @ jnp.append(outputs, 1.0), [len(self.cold) - len(self.taps)])
+        return Memory(
+            state, 0 * outputs, outputs, jnp.tile(inputs, (self.taps.max() + 1, 1)), jnp.zeros(len(self.band))
+        )
+
+    def sense(self, memory: Memory, outputs: Array, references: Array, saturated: Array) -> Memory:
+        outputs, tracked = self.outputs(outputs), np.array(self.roles.tracked)
+        parts = jnp.split(
+            self.gain @ (outputs - memory.expected), np.cumsum([len(memory.state), len(outputs)])
+        )
+        # The trim unwinds quickly, but grows only slowly, and not at all while every actuator is at a bound.
+        growth = jnp.where(saturated, 0, self.band)
+        error = jnp.clip(
+            self._standardised(references) - outputs[tracked],
+            -growth - 4 * jnp.maximum(memory.trim, 0),
+            growth + 4 * jnp.maximum(-memory.trim, 0),
+        )
+        trim = jnp.clip(memory.trim + self.pace * error, -_WIDEST_TRIM, _WIDEST_TRIM)
+        return Memory(
+            memory.state + parts[0],
+            memory.disturbance + parts[1],
+            memory.expected + parts[2],
+            memory.queue,
+            trim,
+        )
+
+    def _standardised(self, references: Array) -> Array:
+        tracked = np.array(self.roles.tracked)
+        return (references - self.outputs.low[tracked]) / self.outputs.span[tracked]
+
+    def features(self, memory: Memory, measured: Array, references: Array) -> Array:
+        """What the law sees."""
+        wanted = self._standardised(references) + memory.trim
+        error = wanted - memory.expected[np.array(self.roles.tracked)]
+        bins = np.array_split(np.eye(len(memory.queue))[1:], max(1, min(_QUEUE_BINS, len(memory.queue) - 1)))
+        pooling = np.array([np.eye(len(memory.queue))[0], *(rows.mean(axis=0) for rows in bins if len(rows))])
+        parts = [memory.state, memory.disturbance, wanted, error, jnp.tanh(5 * error), measured]
+        return jnp.concatenate([*parts, (pooling @ memory.queue).ravel()])
+
+    def send(self, memory: Memory, action: Array, measured: Array) -> Memory:
+        order = np.argsort(self.roles.driven + self.roles.measured)
+        latest = self.inputs(jnp.concatenate([action, measured])[order])
+        queue = jnp.concatenate([latest[None], memory.queue[:-1]])
+        state, outputs = self.model(memory.state, self.arriving(queue))
+        return memory._replace(state=state, expected=outputs + memory.disturbance, queue=queue)
+
+    def arriving(self, queue: Array) -> Array:
+        return jnp.stack([queue[tap, index] for index, tap in enumerate(self.taps)])
+
+    def saturated(self, memory: Memory, low: Array, high: Array) -> Array:
+        driven = np.array(self.roles.driven)
+        last = (self.inputs.low + self.inputs.span * memory.queue[0])[driven]
+        return jnp.all(jnp.minimum(last - low, high - last) <= 1e-6 * (high - low))
+
+
+class Regulator(Policy):
+    """Its observation is the outputs, the measured inputs, and then the references that are not fixed."""
+
+    observer: Observer
+    law: Trainable
+    setpoints: Array  # of each tracked output; for those that are settable, the middle of the range
+
+    @property
+    def usual_observation(self) -> Scaling:
+        """Its logged mean and sd."""
+        observer, roles = self.observer, self.observer.roles
+        settable = [roles.tracked[index] for index in roles.settable]
+        pairs = zip(observer.outputs, observer.inputs, strict=True)
+        return Scaling(
+            *(
+                np.hstack([outputs, inputs[list(roles.measured)], outputs[settable]])
+                for outputs, inputs in pairs
+            )
+        )
+
+    def initial_memory(self) -> Array:
+        observer = self.observer
+        inputs = len(observer.taps)
+        return np.zeros(len(observer.gain) + (observer.taps.max() + 1) * inputs + len(self.setpoints))
+
+    def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
+        observer, roles = self.observer, self.observer.roles
+        sizes = [len(observer.outputs.low), len(roles.measured), len(roles.settable)]
+        outputs, measured, given, _ = jnp.split(state, np.cumsum(sizes))
+        choice = [
+            len(self.setpoints) + roles.settable.index(index) if index in roles.settable else index
+            for index in range(len(self.setpoints))
+        ]
+        references = jnp.concatenate([self.setpoints, given])[np.array(choice)]
+        return self.respond(memory, outputs, measured, references, state, time)
+
+    def respond(
+        self, memory: Array, outputs: Array, measured: Array, references: Array, recent: Array, time: Array
+    ) -> tuple[Array, Array]:
+        """Under a rate limit, `recent` ends in the last action."""
+        observer, actuator = self.observer, self.law.actuator
+        first, unravel = ravel_pytree(observer.start(outputs))
+        known = unravel(jnp.where(time > 0, memory, first))
+        known = observer.sense(
+            known, outputs, references, observer.saturated(known, actuator.low, actuator.high)
+        )
+        action, _ = self.law.act(
+            (), jnp.concatenate([observer.features(known, measured, references), recent]), time
+        )
+        return action, ravel_pytree(observer.send(known, action, measured))[0]

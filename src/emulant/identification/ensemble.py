@@ -1,0 +1,127 @@
+"""The mixture of models that stands for a plant, and its free runs with intervals."""
+
+import operator
+from typing import NamedTuple, Self
+
+import jax
+import numpy as np
+from scipy.signal import lfilter
+
+from emulant.core.transforms import Scaling, varies
+from emulant.dynamics.statespace import StateSpace
+from emulant.identification.members import Member, free_runs
+from emulant.identification.records import Record
+from emulant.identification.weighing import consensus
+
+_MARGIN = 0.05  # of a channel's logged range
+
+
+class Units(NamedTuple):
+    """Each channel's mean and sd, and its logged range in those standardised units."""
+
+    scaling: Scaling
+    low: np.ndarray
+    high: np.ndarray
+
+    @classmethod
+    def of(cls, values: np.ndarray) -> Self:
+        least, most = np.nanmin(values, axis=0), np.nanmax(values, axis=0)
+        moves, ranges = varies(np.array([least, most])), Scaling.of(np.array([least, most]))
+        scaling = Scaling(
+            least + np.nanmean(values - least, axis=0),
+            np.where(moves, np.nanstd(values - least, axis=0), ranges.span),
+        )
+        return cls(scaling, np.asarray(scaling(least)), np.asarray(scaling(most)))
+
+    @property
+    def moves(self) -> np.ndarray:
+        return varies(self.range)
+
+    def standardised(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(self.scaling(values))
+
+    def physical(self, values: np.ndarray) -> np.ndarray:
+        return np.asarray(self.scaling.low + self.scaling.span * values)
+
+    @property
+    def range(self) -> np.ndarray:
+        """(2, channels) in physical units."""
+        return self.physical(np.array([self.low, self.high]))
+
+    def excess(self, values: np.ndarray) -> np.ndarray:
+        """How far standardised values lie beyond the logged range and its margin."""
+        return (
+            np.maximum(self.low - values, values - self.high) - _MARGIN * (self.high - self.low) - 1e-9
+        ).clip(0)
+
+
+class FreeRun(NamedTuple):
+    """In physical units, from the end of the warm-up."""
+
+    mean: np.ndarray
+    variance: np.ndarray  # of the plant's output
+    noise: np.ndarray  # that measuring it adds
+    extrapolating: np.ndarray
+
+
+class Ensemble(NamedTuple):
+    members: Member  # the weightiest first
+    shares: np.ndarray
+    delays: np.ndarray  # of each input, in steps
+    inputs: Units
+    outputs: Units
+    known: np.ndarray  # whether the logs showed each input's effect
+    misfit: np.ndarray  # the variance of held-out errors that the members' disagreement does not account for
+    memory: np.ndarray  # the steps over which the outputs forget an input
+
+    @property
+    def leader(self) -> Member:
+        """The weightiest member, without the idle states that it was padded with."""
+        member = jax.tree.map(operator.itemgetter(0), self.members)
+        order = 1 + int(np.flatnonzero(member.anchors.any(axis=0)).max(initial=0))
+        idle = np.arange(order, len(member.covariance))
+        directions, weights = (np.delete(part, idle, axis=1) for part in member.model)
+        model = StateSpace(directions, np.delete(weights, idle, axis=0))
+        return member._replace(
+            model=model, anchors=member.anchors[:, :order], covariance=member.covariance[:order, :order]
+        )
+
+    def standardised(self, record: Record) -> Record:
+        return Record(
+            self.inputs.standardised(record.inputs), self.outputs.standardised(record.outputs), record.starts
+        )
+
+    def trusted(self, inputs: np.ndarray) -> np.ndarray:
+        """An effect that was fitted to noise is not extrapolated."""
+        return np.where(self.known, inputs, inputs.clip(self.inputs.low, self.inputs.high))
+
+    def _push(self, inputs: np.ndarray) -> np.ndarray:
+        """How far each row lies beyond the logs: in sds, or for an input that barely moved, in tenths of its size."""
+        centre, sd = self.inputs.scaling
+        sizes = np.where(
+            self.known, 1, np.maximum(0.1 * np.abs(centre) / sd, np.where(self.inputs.moves, 1, 0.1))
+        )
+        return np.linalg.norm(self.inputs.excess(inputs) / sizes, axis=1)
+
+    def free_run(self, record: Record, warmup: int) -> FreeRun:
+        record = self.standardised(record).delayed(self.delays)
+        runs = free_runs(
+            self.members, Record(self.trusted(record.inputs), record.outputs, record.starts), warmup
+        )
+        mean = consensus(runs.outputs, self.shares)
+        variance = np.einsum("m,mtp->tp", self.shares, (runs.outputs - mean) ** 2)
+        noise = np.minimum(self.shares @ self.members.noise, self.misfit)
+        variance += self.misfit - noise
+        # The usual share of the doubt about the start is among the held-out errors already.
+        variance[: runs.start_errors.shape[1]] += (np.mean(runs.start_errors**2, axis=0) - self.misfit).clip(
+            0
+        )
+
+        # Beyond the data, each sd of the way may move an output by half an sd that no model foresees.
+        pushed = self._push(record.inputs)
+        keep = np.exp(-1 / self.memory)
+        strayed = lfilter([1 - keep], [1, -keep], pushed)[warmup:, None] + 0.5 * self.outputs.excess(mean)
+        variance += (0.5 * strayed) ** 2
+        flags = (pushed[warmup:] > 0) | self.outputs.excess(mean).any(axis=1) | (strayed.max(axis=1) > 0.05)
+        gain = self.outputs.scaling.span**2
+        return FreeRun(self.outputs.physical(mean), gain * variance, gain * noise, flags)

@@ -1,0 +1,68 @@
+"""Whether a log can tell what each input does."""
+
+from typing import Literal, NamedTuple
+
+import numpy as np
+
+from emulant.identification.arx import least_squares, regressors, usual_lags
+from emulant.identification.ensemble import Ensemble
+from emulant.identification.members import Member, free_runs
+from emulant.identification.records import Record
+from emulant.identification.search import search_rows
+from emulant.identification.weighing import consensus
+
+_LEAST_EFFECT = 0.6  # of the held-out error
+_SLIGHT = 1e-2  # an input's sd over its size
+
+
+class Weakness(NamedTuple):
+    input: int
+    kind: Literal["constant", "slight", "feedback", "collinear", "unseen"]
+
+
+def _unexplained(design: np.ndarray, target: np.ndarray, rows: np.ndarray) -> float:
+    """The residual variance, for a target whose own is one."""
+    residuals = least_squares(design[rows], target[rows])[1]
+    return float(residuals @ residuals / max(rows.sum() - design.shape[1], 1))
+
+
+def _follows_outputs(record: Record, index: int, lags: int) -> bool:
+    own, column = Record(record.inputs[:, [index]], record.outputs, record.starts), record.inputs[:, index]
+    past, nothing = np.arange(1, lags + 1), np.arange(0)
+    rows = record.ages >= lags
+    curves = np.hstack([record.outputs**2, record.outputs**3])
+    alone = _unexplained(regressors(own, nothing, past), column, rows)
+    static = _unexplained(np.hstack([regressors(own, np.arange(2), nothing), curves]), column, rows)
+    dynamic = _unexplained(np.hstack([regressors(own, np.arange(lags + 1), past), curves]), column, rows)
+    return static < min(0.005, 10 * alone + 1e-6) or (dynamic < 0.02 * alone and alone > 1e-3)
+
+
+def _effects(members: Member, shares: np.ndarray, record: Record) -> np.ndarray:
+    """(inputs, outputs): how far the free run moves when each input is held at its mean."""
+
+    def run(inputs: np.ndarray) -> np.ndarray:
+        return consensus(free_runs(members, Record(inputs, record.outputs, record.starts), 0).outputs, shares)
+
+    whole = run(record.inputs)
+    return np.array(
+        [(run(record.inputs * kept) - whole).std(axis=0) for kept in 1 - np.eye(record.inputs.shape[1])]
+    )
+
+
+def weaknesses(record: Record, ensemble: Ensemble, errors: np.ndarray) -> list[Weakness]:
+    """`record` is standardised, like the outputs' held-out `errors`."""
+    record = record.take(search_rows(record))
+    record, units, found = record.filled(), ensemble.inputs, []
+    lags, effects = min(usual_lags(record), 4), _effects(ensemble.members, ensemble.shares, record)
+    for index, column in enumerate(record.inputs.T):
+        others = np.column_stack([np.ones(len(record)), np.delete(record.inputs, index, axis=1)])
+        if not units.moves[index]:
+            found.append(Weakness(index, "constant"))
+        elif _unexplained(others, column, record.ages >= 0) < 0.01 * column.var():
+            found.append(Weakness(index, "collinear"))
+        elif _follows_outputs(record, index, lags):
+            found.append(Weakness(index, "feedback"))
+        elif np.all(effects[index] < _LEAST_EFFECT * errors):
+            slight = units.scaling.span[index] < _SLIGHT * abs(units.scaling.low[index])
+            found.append(Weakness(index, "slight" if slight else "unseen"))
+    return found

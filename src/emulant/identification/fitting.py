@@ -1,0 +1,90 @@
+"""From recordings in physical units to a calibrated mixture of models, and the evidence for trusting it."""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple
+
+import numpy as np
+
+from emulant.core.linalg import blas_threads
+from emulant.core.transforms import Scaling
+from emulant.dynamics.statespace import StateSpace
+from emulant.identification.candidates import Recipe, prior_about
+from emulant.identification.ensemble import Ensemble, Units
+from emulant.identification.excitation import Weakness, weaknesses
+from emulant.identification.members import Member, anchor_rows, linearised, stacked
+from emulant.identification.records import Record
+from emulant.identification.search import Outcome, search
+from emulant.identification.shooting import Shooting
+from emulant.identification.training import Candidate
+
+_LONGEST_MEMORY = 2000
+
+
+class Identified(NamedTuple):
+    ensemble: Ensemble
+    outcome: Outcome
+    weaknesses: list[Weakness]
+
+
+def fit_plant(
+    log: Record, rng: np.random.Generator, advance: Callable[[float], None], previous: Ensemble | None = None
+) -> Identified:
+    """The leading model of a `previous` mixture is trained further, and competes with the new ones."""
+    inputs, outputs = Units.of(log.inputs), Units.of(log.outputs)
+    record = Record(
+        inputs.standardised(log.inputs) * inputs.moves, outputs.standardised(log.outputs), log.starts
+    )
+    with blas_threads(0):  # the limit is process-wide, so it is set and lifted outside the threads
+        outcome = search(
+            record, rng, advance, functools.partial(_carried_over, previous, inputs.scaling, outputs.scaling)
+        )
+    members = [Member.of(candidate.fit) for candidate in outcome.kept]
+
+    # A plant that never moved leaves only its own size to scale the doubt by.
+    squares = np.where(outputs.moves, np.nanmean((outcome.mean - outcome.truth) ** 2, axis=0), 0.01**2)
+    misfit = np.maximum(squares - outcome.spread.mean(axis=0), 0.6 * squares) + 1e-12
+    memory = _memory(members[0], record.delayed(outcome.delays))
+    ensemble = Ensemble(
+        stacked(members),
+        outcome.shares,
+        outcome.delays,
+        inputs,
+        outputs,
+        inputs.moves,
+        misfit,
+        np.asarray(memory),
+    )
+    weak = weaknesses(record, ensemble, np.sqrt(squares))
+    doubtful = [index for index, kind in weak if kind in ("constant", "slight", "unseen")]
+    return Identified(
+        ensemble._replace(known=~np.isin(np.arange(len(outcome.delays)), doubtful)), outcome, weak
+    )
+
+
+def _memory(member: Member, record: Record) -> float:
+    """The mean age of the impulse response."""
+    (transition, drive), (sensor, _) = linearised(member, record.inputs[anchor_rows(len(record))])
+    sizes = []
+    for _ in range(min(len(record), _LONGEST_MEMORY)):
+        sizes.append(np.abs(sensor @ drive).sum() + 1e-300)
+        drive = transition @ drive
+    return float(1 + np.average(np.arange(len(sizes)), weights=sizes))
+
+
+def _carried_over(
+    previous: Ensemble | None, inputs: Scaling, outputs: Scaling, delays: np.ndarray, shooting: Shooting
+) -> list[tuple[Recipe, Candidate]]:
+    if previous is None:
+        return []
+    leader, old_inputs, old_outputs = previous.leader, previous.inputs.scaling, previous.outputs.scaling
+    order, count = len(leader.covariance), len(delays)
+    directions, weights = (np.array(part) for part in leader.model)
+    for part in (directions, weights):
+        part[:, order + count] += part[:, order : order + count] @ old_inputs(inputs.low)
+        part[:, order : order + count] *= inputs.span / old_inputs.span
+    weights[order:] *= (old_outputs.span / outputs.span)[:, None]
+    weights[order:, order + count] += outputs(old_outputs.low)
+    states = np.tile(leader.anchors.mean(axis=0), (len(shooting.record), 1))
+    fit, recipe = shooting.run(StateSpace(directions, weights), states), Recipe("earlier", order, 0.3)
+    return [(recipe, Candidate(fit, prior_about(fit, recipe)))]

@@ -1,0 +1,183 @@
+"""Trained models side by side: estimating their hidden states from a warm-up, and running them free.
+
+Each model's misfit is taken as white noise plus a disturbance that fades, which is estimated with the state.
+"""
+
+from typing import NamedTuple, Self
+
+import jax
+import jax.numpy as jnp
+import numpy as np
+
+from emulant.core.arrays import Array, bucket, pad_rows
+from emulant.core.compiling import serial
+from emulant.dynamics.statespace import StateSpace
+from emulant.identification.records import Record
+from emulant.identification.shooting import Trained, correlation_time
+
+ANCHORS = 64
+LONGEST_WARMUP = 256  # rows; any before those only run the model
+_CHUNK = 1024
+_FAR = 1e100
+
+
+class Member(NamedTuple):
+    """One model, or several with a leading axis on every array."""
+
+    model: StateSpace
+    anchors: Array  # its states at rows spread over the log
+    covariance: Array  # of its states over the log
+    noise: Array  # the variance of each output's white noise
+    disturbance: Array  # and of its disturbance,
+    persistence: Array  # of which this share is left after a step
+
+    @classmethod
+    def of(cls, fit: Trained) -> Self:
+        residuals = fit.residuals
+        whole, bends = np.nanmean(residuals**2, axis=0) + 1e-10, np.diff(residuals, 2, axis=0)
+        roughness = np.nansum(bends**2, axis=0) / np.maximum(6 * np.isfinite(bends).sum(axis=0), 1)
+        noise, time = np.clip(roughness, 0.01 * whole, 0.99 * whole), correlation_time(residuals)
+        # White noise dilutes the correlations that the time is summed from.
+        time = 1 + (time - 1) / np.maximum(1 - noise / whole, 0.3) ** 2
+        return cls(
+            fit.model,
+            fit.states[anchor_rows(len(fit.states))],
+            np.atleast_2d(np.cov(fit.states.T)),
+            noise,
+            whole - noise,
+            np.sqrt((time - 1) / (time + 1)),
+        )
+
+
+def anchor_rows(rows: int) -> np.ndarray:
+    return np.linspace(0, rows - 1, ANCHORS).astype(int)
+
+
+def stacked(members: list[Member]) -> Member:
+    order = bucket(max(len(member.covariance) for member in members), 4)
+    basis = max(len(member.model.directions) for member in members)
+
+    def padded(member: Member) -> Member:
+        more = (0, order - len(member.covariance))
+        return member._replace(
+            model=member.model.padded(len(member.covariance), order, basis),
+            anchors=np.pad(member.anchors, ((0, 0), more)),
+            covariance=np.pad(member.covariance, more),
+        )
+
+    return jax.tree.map(lambda *leaves: np.stack(leaves), *map(padded, members))
+
+
+class Belief(NamedTuple):
+    """About the state and then the disturbances, before a row."""
+
+    mean: Array
+    covariance: Array
+
+
+def disturbed(member: Member, joint: Array, inputs: Array) -> tuple[Array, Array]:
+    """The model's step, for its state and disturbances together."""
+    state, disturbance = jnp.split(joint, [len(member.covariance)])
+    state, outputs = member.model(state, inputs)
+    return jnp.concatenate([state, member.persistence * disturbance]), outputs + disturbance
+
+
+@serial
+def _slopes(member: Member, inputs: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
+    slopes = jax.vmap(jax.jacfwd(member.model, (0, 1)))(member.anchors, inputs)
+    return jax.tree.map(lambda slope: slope.mean(axis=0), slopes)
+
+
+def linearised(
+    member: Member, inputs: np.ndarray
+) -> tuple[tuple[np.ndarray, np.ndarray], tuple[np.ndarray, np.ndarray]]:
+    """(A, B) and (C, D), averaged over the anchors, whose inputs these are. A is made strictly stable."""
+    (transition, drive), readout = jax.device_get(_slopes(member, inputs))
+    return (transition / max(1, 1.0005 * np.abs(np.linalg.eigvals(transition)).max()), drive), readout
+
+
+def _first_belief(member: Member, inputs: Array, outputs: Array) -> Belief:
+    """A filter is local, and a sensor may hide the state's sign. So it starts from the best known state.
+
+    The worse that one fits, the further from it the filter may look.
+    """
+    squares = jax.vmap(lambda anchor: (member.model.run(anchor, inputs)[1] - outputs) ** 2)(member.anchors)
+    best = jnp.argmin(jnp.nansum(squares / (member.noise + member.disturbance), axis=(1, 2)))
+    blind = jnp.isnan(outputs).all()
+    state = jnp.where(blind, member.anchors.mean(axis=0), member.anchors[best])
+    reach = jnp.where(blind, 1, jnp.clip(2 * jnp.nanmean(squares[best]), 0.01, 4))
+    covariance = jax.scipy.linalg.block_diag(reach * member.covariance, jnp.diag(member.disturbance))
+    return Belief(jnp.concatenate([state, 0 * member.noise]), covariance)
+
+
+def _filter(member: Member, inputs: Array, outputs: Array, rows: Array) -> Belief:
+    """An extended Kalman filter over the first `rows`. It passes over outputs that are NaN."""
+    order = len(member.covariance)
+    renewal = jnp.diag(jnp.concatenate([jnp.zeros(order), member.disturbance * (1 - member.persistence**2)]))
+
+    def step(row: Array, belief: Belief) -> Belief:
+        mean, covariance = belief
+        slopes = jax.jacfwd(lambda joint: disturbed(member, joint, inputs[row])[1])(mean)
+        errors = outputs[row] - disturbed(member, mean, inputs[row])[1]
+        for slope, error, noise in zip(slopes, errors, member.noise, strict=True):
+            cross = covariance @ slope
+            gain = jnp.isfinite(error) * cross / (slope @ cross + noise)
+            mean += gain * jnp.nan_to_num(error - slope @ (mean - belief.mean))
+            covariance -= jnp.outer(gain, cross)
+        slopes = jax.jacfwd(lambda joint: disturbed(member, joint, inputs[row])[0])(mean)
+        covariance = slopes @ covariance @ slopes.T + renewal
+        return Belief(disturbed(member, mean, inputs[row])[0], (covariance + covariance.T) / 2)
+
+    return jax.lax.fori_loop(0, rows, step, _first_belief(member, inputs[:32], outputs[:32]))
+
+
+@serial
+def _warm_up(members: Member, inputs: Array, outputs: Array, rows: Array) -> Belief:
+    return jax.lax.map(lambda member: _filter(member, inputs, outputs, rows), members)
+
+
+@serial
+def _run(members: Member, starts: Array, inputs: Array) -> tuple[Array, Array]:
+    """The last states, and all the outputs."""
+
+    def run(member: tuple[StateSpace, Array]) -> tuple[Array, Array]:
+        states, outputs = member[0].run(member[1], inputs)
+        return states[-1], outputs
+
+    return jax.lax.map(run, (members.model, starts))
+
+
+def _outputs(members: Member, states: np.ndarray, inputs: np.ndarray) -> np.ndarray:
+    parts = []
+    for start in range(0, len(inputs), _CHUNK):
+        states, outputs = _run(members, states, pad_rows(inputs[start : start + _CHUNK], _CHUNK))
+        parts.append(outputs)
+    return np.concatenate(parts, axis=1)[:, : len(inputs)]
+
+
+class FreeRuns(NamedTuple):
+    """(members, rows after the warm-up, outputs)."""
+
+    outputs: np.ndarray
+    start_errors: np.ndarray  # a draw of what the doubt about each start state does to them
+
+
+def free_runs(members: Member, record: Record, warmup: int, first: int = 0) -> FreeRuns:
+    """From row `warmup` to the record's end, reading the outputs from row `first` up to there."""
+    first, order = max(first, warmup - LONGEST_WARMUP), members.anchors.shape[-1]
+    inputs = record.inputs
+    window = np.minimum(first + np.arange(LONGEST_WARMUP), len(record) - 1)
+    seen = np.where((first + np.arange(LONGEST_WARMUP) < warmup)[:, None], record.outputs[window], np.nan)
+    mean, covariance = jax.device_get(_warm_up(members, inputs[window], seen, np.asarray(warmup - first)))
+    outputs = _outputs(members, mean[:, :order], inputs[warmup:])
+
+    variances, axes = np.linalg.eigh(np.nan_to_num(covariance[:, :order, :order]))
+    signs = np.random.default_rng(0).choice([-1, 1], variances.shape)
+    nudges = np.einsum("mij,mj->mi", axes, signs * np.sqrt(variances.clip(0)))
+    errors = (
+        _outputs(members, mean[:, :order] + nudges, inputs[warmup : warmup + _CHUNK]) - outputs[:, :_CHUNK]
+    )
+    outputs[:, :_CHUNK] += (
+        mean[:, None, order:] * members.persistence[:, None] ** np.arange(errors.shape[1])[:, None]
+    )
+    return FreeRuns(*(np.nan_to_num(part, nan=_FAR).clip(-_FAR, _FAR) for part in (outputs, errors)))

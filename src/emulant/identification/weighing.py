@@ -1,0 +1,54 @@
+"""Each model's share in the mixture.
+
+A short log has few independent events, so held-out error alone chooses badly. It is joined by the fit to the
+whole log, by simplicity, and by agreement with the other models on inputs that the log could as well have had.
+"""
+
+import numpy as np
+
+from emulant.identification.members import Member, free_runs, stacked
+from emulant.identification.records import Record
+from emulant.identification.shooting import correlation_time
+
+_TRIM = 0.2
+_FEW_EVENTS = 30
+
+
+def consensus(runs: np.ndarray, shares: np.ndarray) -> np.ndarray:
+    """The weighted mean of the middle of (models, rows, outputs) runs, so that one that strays counts for nothing."""
+    order = np.argsort(runs, axis=0)
+    middle = np.diff(np.cumsum(shares[order], axis=0).clip(_TRIM, 1 - _TRIM), axis=0, prepend=_TRIM)
+    return np.einsum("mtp,mtp->tp", middle, np.take_along_axis(runs, order, axis=0)) / (1 - 2 * _TRIM)
+
+
+def held_out_misfits(predictions: np.ndarray, truth: np.ndarray) -> np.ndarray:
+    """On the scale of a log variance. Absolute errors keep one unforeseeable event from deciding."""
+    return 2 * np.log(np.nanmean(np.abs(predictions - truth), axis=1) + 1e-5).mean(axis=1)
+
+
+def odds(record: Record, held_out: np.ndarray, misfits: np.ndarray, sizes: np.ndarray) -> np.ndarray:
+    events = len(record) / correlation_time(record.outputs).mean()
+    scores = 2 * held_out + misfits + min(1, _FEW_EVENTS / events) * np.log(sizes)
+    weights = np.exp(scores.min() - scores)
+    return weights / weights.sum()
+
+
+def agreeing(
+    members: list[Member], shares: np.ndarray, record: Record, variance: float, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """The shares, less for models that stray on the log's inputs reordered, and the sd between them there.
+
+    `variance` is a usual error's.
+    """
+    inputs = [
+        np.column_stack([np.roll(column[::way], rng.integers(len(record))) for column in record.inputs.T])
+        for way in (1, -1)
+    ]
+    lead = record.take(np.arange(max(record.starts[-1], len(record) - 20), len(record)))
+    outputs = np.pad(lead.outputs, ((0, 2 * len(record)), (0, 0)), constant_values=np.nan)
+    runs = free_runs(
+        stacked(members), Record(np.vstack([lead.inputs, *inputs]), outputs, np.zeros(1, int)), len(lead)
+    ).outputs
+    squares = np.mean((runs - consensus(runs, shares)) ** 2, axis=1)
+    weights = shares / (squares.mean(axis=1) + variance)
+    return weights / weights.sum(), np.sqrt(weights @ squares / weights.sum())
