@@ -1,6 +1,6 @@
 """The example rig: a controller designed from its logs alone, beside optimal control on its true equations.
 
-The yardstick is nonlinear MPC that knows the equations, the whole state and the room's temperature, without noise.
+The yardstick is nonlinear MPC that knows the equations, the whole state and the room's temperature exactly.
 Neither controller is told of a change of reference before it comes.
 """
 

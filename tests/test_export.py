@@ -415,7 +415,7 @@ def test_rounding_beyond_the_tolerance_is_announced_and_allowed_for(format, tmp_
 
 class Planner(Policy):
     def initial_memory(self):
-        return np.zeros(2)
+        return np.ones(2)
 
     def act(self, memory, state, time):
         return memory, memory + 1

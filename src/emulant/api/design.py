@@ -38,7 +38,7 @@ class TrackingVerdict(ControlVerdict):
 
 
 class PlantController(Controller):
-    """Takes the values that `observations` names, in order or by name, and gives those that `actions` names."""
+    """Takes the `observations`, in order or by name, and gives the `actions`."""
 
     def __init__(
         self,
@@ -163,8 +163,13 @@ def _goal(plant: PlantModel, task: PlantTask) -> Goal:
     )
     settable = [position for position, entry in enumerate(tracked.values()) if entry.range]
     return Goal(
-        roles=Roles(driven, measured, tracked, settable, plant.ensemble.delays),
-        actuator=Actuator(*envelope.inputs[:, driven], rates, [task.inputs[index].idle for index in driven]),
+        roles=Roles(*map(tuple, (driven, measured, tracked, settable, plant.ensemble.delays))),
+        actuator=Actuator(
+            envelope.inputs[0, driven],
+            envelope.inputs[1, driven],
+            rates,
+            np.array([task.inputs[index].idle for index in driven]),
+        ),
         references=np.transpose([entry.references for entry in tracked.values()]),
         measured=envelope.inputs[:, measured],
         weights=np.array([entry.weight for entry in tracked.values()]),

@@ -65,7 +65,9 @@ def identify(
                 f" {_FEWEST_VALUES} are needed. Record for longer."
             )
     with share_bar("identifying", verbose or sys.stderr.isatty()) as advance:
-        found = fit_plant(record, np.random.default_rng(seed), advance, previous and previous.ensemble)
+        found = fit_plant(
+            record, np.random.default_rng(seed), advance, previous.ensemble if previous else None
+        )
     verdict = _verdict(found, channels, notes)
     verdict.announce(verbose)
     return PlantModel(channels, found.ensemble, record, found.outcome.baselines.lags, verdict)
@@ -130,8 +132,9 @@ def _verdict(found: Identified, channels: Channels, notes: list[str]) -> PlantVe
         for index, kind in found.weaknesses
     ]
     notes += [
-        f"Weak excitation: the log has few changes of input. Under others like them, the models differ on {output.name!r} by"
-        f" {sd:.2g}, so expect errors nearer that than the held-out one. Log more, as `emulant excite` proposes."
+        "Weak excitation: the log has few changes of input. Under others like them, the models differ on"
+        f" {output.name!r} by {sd:.2g}, so expect errors nearer that than the held-out one. Log more, as"
+        " `emulant excite` proposes."
         for output, sd in zip(outputs, units.scaling.span * outcome.probe_sd, strict=True)
         if sd > 3 * output.rmse + 1e-3 * units.scaling.span.min()
     ]

@@ -48,7 +48,7 @@ class Channels:
         names = [name for group in groups for name in group]
         for name in {name for name in names if names.count(name) > 1}:
             raise EmulantError(f"{name!r} is named twice. Give it once: as an input, an output or the time.")
-        return cls(groups[0], groups[1], *groups[2])
+        return cls(groups[0], groups[1], groups[2][0] if groups[2] else None)
 
 
 def _values(table: pd.DataFrame, names: tuple[str, ...], gaps: bool) -> np.ndarray:

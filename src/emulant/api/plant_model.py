@@ -91,12 +91,9 @@ class PlantModel(Saveable):
         sd = np.sqrt(variance + run.noise)
         fields = (mean, sd, mean - INTERVAL_WIDTH * sd, mean + INTERVAL_WIDTH * sd, np.sqrt(variance))
         columns = pd.Index(self.outputs)
-        mean, sd, low, high, latent_sd = (
-            pd.DataFrame(field, table.index, columns, copy=False) for field in fields
-        )
-        return Prediction(
-            mean, sd, low, high, latent_sd, pd.Series(flags > 0, table.index, name="extrapolating")
-        )
+        frames: list[Any] = [pd.DataFrame(field, table.index, columns, copy=False) for field in fields]
+        frames.append(pd.Series(flags > 0, table.index, name="extrapolating"))
+        return Prediction(*frames)
 
     def annotate(self, table: pd.DataFrame, warmup: int = WARMUP) -> pd.DataFrame:
         """The table, with COL_mean, COL_sd, COL_low and COL_high for each output, and `extrapolating`."""
@@ -130,11 +127,11 @@ class PlantModel(Saveable):
     def excite(
         self, steps: int | None = None, task: str | Path | Mapping[str, Any] | None = None, *, seed: int = 0
     ) -> pd.DataFrame:
-        """Inputs for the next experiment, a row for each step. Let the plant settle at the first row, then play it.
+        """Inputs for the next experiment. Let the plant settle at the first row, then play a row a step.
 
         Args:
             steps: By default, twenty times the plant's memory, from 200 to 2,000.
-            task: Its limits on inputs, their rates and outputs hold. By default, inputs keep their logged ranges.
+            task: Its limits on inputs, rates and outputs hold. By default, inputs keep their logged ranges.
         """
         steps = int(np.clip(20 * self.ensemble.memory, 200, 2000)) if steps is None else steps
         check_count("steps", steps, least=10, most=MAX_EXPERIMENT)

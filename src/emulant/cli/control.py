@@ -81,7 +81,7 @@ def control(
     seed: Seed = 0,
     as_json: AsJson = False,
 ) -> None:
-    """Learn a controller from a few trials, then score it on fresh episodes; or design one on an identified plant."""
+    """Learn a controller from a few trials, and score it; or design one on an identified plant."""
     if task or previous or str(env_id).lower().endswith(".emu"):
         _design(context, env_id, task, previous, output, seed, as_json)
         return
@@ -158,7 +158,7 @@ def _design(
     check_output(output, Path(plant), task)
     keep_compilations()
     policy = emulant.design_controller(
-        load_plant(Path(plant)), task, previous=previous and emulant.load(previous), seed=seed
+        load_plant(Path(plant)), task, previous=emulant.load(previous) if previous else None, seed=seed
     )
     show_fit(policy, output, "policy", as_json, observations=policy.observations, actions=policy.actions)
 

@@ -56,7 +56,7 @@ def identify(
             inputs,
             outputs,
             time=time,
-            previous=previous and load_plant(previous),
+            previous=load_plant(previous) if previous else None,
             seed=seed,
             verbose=False,
         )

@@ -60,7 +60,7 @@ class Loop(Dynamics):
         return self.situation(self.observer.start(outputs), plant, outputs, self.ranges[0], self.actuator.low)
 
     @property
-    def unravel(self) -> Callable[[Array], Situation]:
+    def unravel(self) -> Callable[..., Situation]:
         return ravel_pytree(self._example())[1]
 
     @property
@@ -79,10 +79,7 @@ class Loop(Dynamics):
         now, observer = self.unravel(state), self.observer
         sizes = np.cumsum([len(now.outputs), len(now.outputs), 1, self.ranges.shape[1]])
         white, renewal, toss, levels, _ = jnp.split(noise, sizes)
-        member = jax.tree.map(
-            lambda leaf: jnp.asarray(leaf)[now.plant.member.astype(int)],
-            self.members._replace(anchors=None, covariance=None),
-        )
+        member = jax.tree.map(lambda leaf: jnp.asarray(leaf)[now.plant.member.astype(int)], self.members)
         memory = observer.send(now.memory, action, now.measured)
         hidden, outputs = member.model(
             now.plant.state, now.plant.gain * observer.arriving(memory.queue) + now.plant.load

@@ -102,7 +102,7 @@ def _observer(ensemble: Ensemble, log: Record, roles: Roles, horizon: int) -> Ob
 
 @compiled
 def _situations(loop: Loop, plants: Plant, rows: Array, inputs: Array, signals: Array, warm: Array) -> Array:
-    """Plants as they were at anchors of the log. A `warm` observer has been watching; a cold one starts now."""
+    """Plants as they were at anchors of the log. A `warm` observer has been watching them."""
     observer = loop.observer
 
     def at(plant: Plant, row: Array, inputs: Array, signals: Array, warm: Array) -> Array:
@@ -136,7 +136,7 @@ def _starts(loop: Loop, ensemble: Ensemble, log: Record, rng: np.random.Generato
     plants = Plant(
         members * 1.0, np.zeros((_STARTS, 0)), disturbances, gains, loads * (rng.random((_STARTS, 1)) < 0.5)
     )
-    signals = rng.uniform(*loop.ranges, (_STARTS, loop.ranges.shape[1]))
+    signals = rng.uniform(loop.ranges[0], loop.ranges[1], (_STARTS, loop.ranges.shape[1]))
     return np.asarray(_situations(loop, plants, rows, inputs, signals, rng.random(_STARTS) < 0.75))
 
 

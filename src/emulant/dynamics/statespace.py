@@ -13,7 +13,7 @@ import numpy as np
 from emulant.core.arrays import Array
 
 
-def _times(matrix: Array, vector: Array) -> Array:
+def _times(matrix: Array, vector: Array) -> jax.Array:
     """A product that XLA fuses with its neighbours, where a library call would cost more than the sum."""
     return jnp.sum(matrix * vector, axis=-1)
 
@@ -26,7 +26,7 @@ class StateSpace(NamedTuple):
     directions: Array  # (basis functions, order + inputs + 1)
     weights: Array  # (order + outputs, order + inputs + 1 + basis functions)
 
-    def __call__(self, state: Array, inputs: Array) -> tuple[Array, Array]:
+    def __call__(self, state: Array, inputs: Array) -> tuple[jax.Array, jax.Array]:
         """The next state, and this step's outputs."""
         point = jnp.concatenate([state, inputs, jnp.ones(1)])
         both = _times(self.weights, jnp.concatenate([point, jnp.tanh(_times(self.directions, point))]))
@@ -44,7 +44,7 @@ class StateSpace(NamedTuple):
     def stabilised(self, order: int, ringing: float = np.inf) -> Self:
         """With the linear part's poles drawn into the unit circle.
 
-        An oscillation must also fall by a factor of e within `ringing` steps or, if that is longer, within a radian.
+        An oscillation must also fall by a factor of e within `ringing` steps, or a radian if that is longer.
         """
         weights = np.array(self.weights)
         poles, vectors = np.linalg.eig(weights[:order, :order])

@@ -7,6 +7,7 @@ import jax
 import numpy as np
 from scipy.signal import lfilter
 
+from emulant.core.arrays import Array
 from emulant.core.transforms import Scaling, varies
 from emulant.dynamics.statespace import StateSpace
 from emulant.identification.members import Member, free_runs
@@ -37,7 +38,7 @@ class Units(NamedTuple):
     def moves(self) -> np.ndarray:
         return varies(self.range)
 
-    def standardised(self, values: np.ndarray) -> np.ndarray:
+    def standardised(self, values: Array) -> np.ndarray:
         return np.asarray(self.scaling(values))
 
     def physical(self, values: np.ndarray) -> np.ndarray:
@@ -96,7 +97,7 @@ class Ensemble(NamedTuple):
         return np.where(self.known, inputs, inputs.clip(self.inputs.low, self.inputs.high))
 
     def _push(self, inputs: np.ndarray) -> np.ndarray:
-        """How far each row lies beyond the logs: in sds, or for an input that barely moved, in tenths of its size."""
+        """How far each row lies beyond the logs: in sds or, for a still input, in tenths of its size."""
         centre, sd = self.inputs.scaling
         sizes = np.where(
             self.known, 1, np.maximum(0.1 * np.abs(centre) / sd, np.where(self.inputs.moves, 1, 0.1))

@@ -55,7 +55,7 @@ class _Information:
 
 
 def _staircase(rng: np.random.Generator, steps: int, inputs: int, memory: float) -> np.ndarray:
-    """Levels in [-1, 1], often at the ends, held for anything from a tenth of the plant's memory to thrice it."""
+    """Levels in [-1, 1], often at the ends, each held for 0.1 to 3 times the plant's memory."""
     columns = []
     for _ in range(inputs):
         holds = np.ceil(min(memory, steps / 8) * 10 ** rng.uniform(rng.uniform(-1, 0), 0.5, steps)).astype(

@@ -5,6 +5,7 @@ from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
+from scipy.special import ndtri
 
 from emulant.core.linalg import blas_threads
 from emulant.core.transforms import Scaling
@@ -43,7 +44,11 @@ def fit_plant(
 
     # A plant that never moved leaves only its own size to scale the doubt by.
     squares = np.where(outputs.moves, np.nanmean((outcome.mean - outcome.truth) ** 2, axis=0), 0.01**2)
-    misfit = np.maximum(squares - outcome.spread.mean(axis=0), 0.6 * squares) + 1e-12
+    # A few events that a fold had never seen would set the scale, though it is the spread that marks those.
+    usual = (np.nanquantile(np.abs(outcome.mean - outcome.truth), 0.75, axis=0) / ndtri(0.875)) ** 2
+    # Short held-out runs miss a slow drift, which the fit to the whole log shows.
+    fitted = 1.3 * outcome.shares @ np.array([member.noise + member.disturbance for member in members])
+    misfit = np.where(outputs.moves, np.maximum(np.minimum(usual, squares), fitted), squares) + 1e-12
     memory = _memory(members[0], record.delayed(outcome.delays))
     ensemble = Ensemble(
         stacked(members),
@@ -73,12 +78,12 @@ def _memory(member: Member, record: Record) -> float:
 
 
 def _carried_over(
-    previous: Ensemble | None, inputs: Scaling, outputs: Scaling, delays: np.ndarray, shooting: Shooting
+    previous: Ensemble | None, inputs: Scaling, outputs: Scaling, shooting: Shooting
 ) -> list[tuple[Recipe, Candidate]]:
     if previous is None:
         return []
     leader, old_inputs, old_outputs = previous.leader, previous.inputs.scaling, previous.outputs.scaling
-    order, count = len(leader.covariance), len(delays)
+    order, count = len(leader.covariance), len(inputs.low)
     directions, weights = (np.array(part) for part in leader.model)
     for part in (directions, weights):
         part[:, order + count] += part[:, order : order + count] @ old_inputs(inputs.low)

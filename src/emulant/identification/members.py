@@ -78,13 +78,13 @@ class Belief(NamedTuple):
 def disturbed(member: Member, joint: Array, inputs: Array) -> tuple[Array, Array]:
     """The model's step, for its state and disturbances together."""
     state, disturbance = jnp.split(joint, [len(member.covariance)])
-    state, outputs = member.model(state, inputs)
-    return jnp.concatenate([state, member.persistence * disturbance]), outputs + disturbance
+    after, outputs = member.model(state, inputs)
+    return jnp.concatenate([after, member.persistence * disturbance]), outputs + disturbance
 
 
 @serial
 def _slopes(member: Member, inputs: Array) -> tuple[tuple[Array, Array], tuple[Array, Array]]:
-    slopes = jax.vmap(jax.jacfwd(member.model, (0, 1)))(member.anchors, inputs)
+    slopes = jax.vmap(jax.jacfwd(member.model.__call__, (0, 1)))(member.anchors, inputs)
     return jax.tree.map(lambda slope: slope.mean(axis=0), slopes)
 
 

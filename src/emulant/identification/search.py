@@ -7,14 +7,16 @@ from typing import NamedTuple
 import numpy as np
 
 from emulant.core.arrays import workers
+from emulant.dynamics.statespace import StateSpace
 from emulant.identification.arx import ARX
 from emulant.identification.candidates import Recipe, normalised, recipes
 from emulant.identification.members import Member
 from emulant.identification.records import Record
+from emulant.identification.responses import lag_model
 from emulant.identification.shooting import LONGEST_SEGMENT, Prior, Shooting, Trained
 from emulant.identification.training import Candidate, Trainer, choose_delays
 from emulant.identification.validation import Baselines, Fold, baselines, folds_of
-from emulant.identification.weighing import agreeing, consensus, held_out_misfits, odds
+from emulant.identification.weighing import agreeing, consensus, hedging_share, held_out_misfits, odds
 
 MEMBERS, _LONG_MEMBERS = 16, 3
 _SEARCH_VALUES = 8192
@@ -50,37 +52,22 @@ def search_rows(record: Record) -> np.ndarray:
     return blocks[np.sort(chosen)].ravel()
 
 
-def with_rest(record: Record) -> tuple[Record, np.ndarray]:
-    """Lengthen the stillness that a recording begins with, if any. Also gives which rows are real.
-
-    Otherwise a model may explain the first response as a transient from some far-fetched hidden state.
-    """
-    parts, real = [], []
-    noise = np.nan_to_num(np.nanmedian(np.abs(np.diff(record.outputs, 2, axis=0)), axis=0))
-    for start, end in record.spans():
-        inputs, outputs = record.inputs[start:end], record.outputs[start:end]
-        steady = int(np.argmax(np.abs(inputs - inputs[0]).max(axis=1) > 0.002))
-        still = steady >= 8 and np.all(np.ptp(outputs[:steady], axis=0) <= np.minimum(0.01 + 4 * noise, 0.2))
-        added = min(len(inputs) // 2, 200) * bool(still)
-        # A few readings hold the model there, without counting as evidence of low noise.
-        readings = np.where(np.arange(added)[:, None] % 10, np.nan, outputs[: max(steady, 1)].mean(axis=0))
-        parts.append(
-            Record(
-                np.vstack([np.tile(inputs[0], (added, 1)), inputs]),
-                np.vstack([readings, outputs]),
-                np.zeros(1, int),
-            )
-        )
-        real.append(np.arange(added + len(inputs)) >= added)
-    return Record.joined(parts), np.concatenate(real)
+def _untrained(model: StateSpace, record: Record, whiten: bool) -> Candidate:
+    """A linear model from regression, with only its start states fitted to the free runs."""
+    order, shooting = len(model.weights) - record.outputs.shape[1], Shooting(record)
+    fit = shooting.run(model.stabilised(order), np.zeros((len(record), order)))
+    fit = normalised(fit) if whiten else fit
+    return Candidate(fit, Prior(fit.model, fit.model._replace(weights=0 * fit.model.weights))).trained(
+        shooting, 5
+    )
 
 
-def _arx_candidate(record: Record, filled: Record, lags: int) -> Candidate:
-    order = lags * record.outputs.shape[1]
-    model, shooting = ARX.fit(filled, lags).state_space().stabilised(order), Shooting(record)
-    fit = normalised(shooting.run(model, np.zeros((len(record), order))))
-    fixed = Prior(fit.model, fit.model._replace(weights=0 * fit.model.weights))
-    return Candidate(fit, fixed).trained(shooting, 5)  # which moves only the start states
+def _regressions(record: Record, filled: Record, lags: int) -> list[Candidate]:
+    """ARX, and the GP on impulse responses."""
+    return [
+        _untrained(ARX.fit(filled, lags).state_space(), record, True),
+        _untrained(lag_model(record), record, False),
+    ]
 
 
 def _extended(fit: Trained, shooting: Shooting) -> Trained:
@@ -89,26 +76,17 @@ def _extended(fit: Trained, shooting: Shooting) -> Trained:
     return shooting.run(fit.model, np.roll(shooting.run(fit.model, states).states, 1, axis=0))
 
 
-def search(
-    whole: Record,
+def _train_all(
+    folds: list[Fold],
     rng: np.random.Generator,
     advance: Callable[[float], None],
-    earlier: Callable[[np.ndarray, Shooting], list[tuple[Recipe, Candidate]]] = lambda *_: [],
-) -> Outcome:
-    """`earlier` gives more candidates, for these delays and on this record."""
-    rows = search_rows(whole)
-    record, real = with_rest(whole) if len(rows) == len(whole) else (whole.take(rows), np.ones(len(rows), bool))
-    delays = choose_delays(record, rng)
-    whole = whole.delayed(delays)
-    record = record.delayed(delays) if len(rows) == len(whole) else whole.take(rows)
-    folds, kinds, shooting = (
-        folds_of(record, real),
-        recipes(record.inputs.shape[1], record.outputs.shape[1]),
-        Shooting(record),
-    )
+    earlier: list[tuple[Recipe, Candidate]],
+) -> tuple[list[Recipe], list[list[Candidate]]]:
+    """The kinds of model, and for each one a candidate from every fold."""
+    record = folds[0].record
+    kinds = recipes(record.inputs.shape[1], record.outputs.shape[1])
     trainers = [Trainer(fold.hidden(record), fold.hidden(record.filled())) for fold in folds]
-    orders = sorted({kind.order for kind in kinds}, reverse=True)
-    jobs = list(itertools.product(orders, trainers))
+    jobs = list(itertools.product(sorted({kind.order for kind in kinds}, reverse=True), trainers))
 
     def train(job: tuple[int, Trainer], rng: np.random.Generator) -> list[tuple[Recipe, Candidate]]:
         # Even the start must not have seen the held-out rows: a large model never forgets them.
@@ -119,35 +97,54 @@ def search(
         return trained
 
     trained = list(itertools.chain(*workers().map(train, jobs, rng.spawn(len(jobs)))))
-    table = [[candidate for other, candidate in trained if other == kind] for kind in kinds]
-    for kind, candidate in earlier(delays, shooting):
-        kinds.append(kind)
-        table.append([candidate.trained(part.whole, 50) for part in trainers])
-    plain = baselines(folds, _LARGEST_ARX // record.outputs.shape[1])
-    table.append(
-        [_arx_candidate(fold.hidden(record), fold.hidden(record.filled()), plain.lags) for fold in folds]
-    )
-    kinds.append(Recipe("linear", table[-1][0].fit.states.shape[1]))
+    trained += [
+        (kind, candidate.trained(trainer.whole, 50)) for kind, candidate in earlier for trainer in trainers
+    ]
+    kinds += [kind for kind, _ in earlier]
+    return kinds, [[candidate for other, candidate in trained if other == kind] for kind in kinds]
 
-    predictions = np.concatenate(list(workers().map(_predictions, folds, zip(*table, strict=True))), axis=1)
+
+def search(
+    whole: Record,
+    rng: np.random.Generator,
+    advance: Callable[[float], None],
+    earlier: Callable[[Shooting], list[tuple[Recipe, Candidate]]],
+) -> Outcome:
+    """`earlier` gives more candidates, on the record that is searched."""
+    rows = search_rows(whole)
+    delays = choose_delays(whole.take(rows), rng)
+    whole = whole.delayed(delays)
+    record = whole.take(rows)
+    folds, shooting = folds_of(record), Shooting(record)
+    kinds, table = _train_all(folds, rng, advance, earlier(shooting))
+    # Regressions are not trained on their free runs, so they count as the simplest.
+    sizes = np.array([kind.size for kind in kinds] + 2 * [min(kind.size for kind in kinds)])
+    plain = baselines(folds, _LARGEST_ARX // record.outputs.shape[1])
+    views = [(fold.hidden(record), fold.hidden(record.filled())) for fold in folds] + [
+        (record, record.filled())
+    ]
+    *by_fold, regressions = workers().map(lambda view: _regressions(view[0], view[1], plain.lags), views)
+    columns = ([*column, *more] for column, more in zip(zip(*table, strict=True), by_fold, strict=True))
+    predictions = np.concatenate(list(workers().map(_predictions, folds, columns)), axis=1)
     truth = record.outputs[np.concatenate([fold.rows for fold in folds])]
-    held_out, sizes = held_out_misfits(predictions, truth), np.array([kind.size for kind in kinds])
-    sizes[-1] = sizes.min()  # ARX has not been trained on its free runs, so it cannot have overfitted them
-    table[-1] = [_arx_candidate(record, record.filled(), plain.lags)] * len(folds)
+    table += [[candidate] * len(folds) for candidate in regressions]
+    kinds += [Recipe("linear", candidate.fit.states.shape[1]) for candidate in regressions]
+
+    held_out = held_out_misfits(predictions, truth)
     indices, kept, shares = _finalists(table, held_out, sizes, shooting)
     shares, probe_sd = agreeing(
         [Member.of(candidate.fit) for candidate in kept], shares, record, np.exp(held_out.min()), rng
     )
+    hedge = hedging_share(consensus(predictions[indices], shares) - truth, predictions[-1] - truth, probe_sd)
+    indices, kept, shares = (
+        np.append(indices, -1),
+        [*kept, regressions[-1]],
+        np.append((1 - hedge) * shares, hedge),
+    )
     best = np.argsort(-shares)[
-        : min(MEMBERS if len(rows) == len(whole) else _LONG_MEMBERS, np.sum(shares > 0.005))
+        : min(MEMBERS if len(rows) == len(whole) else _LONG_MEMBERS, np.sum(shares > 0.002))
     ]
     indices, kept, shares = indices[best], [kept[index] for index in best], shares[best] / shares[best].sum()
-    kept = [
-        candidate._replace(
-            fit=Trained(candidate.fit.model, candidate.fit.states[real], candidate.fit.residuals[real])
-        )
-        for candidate in kept
-    ]
     if len(rows) < len(whole):
         shooting = Shooting(whole, apply=workers().map)
         kept = [
@@ -157,17 +154,19 @@ def search(
     advance(0.15)
     mean = consensus(predictions[indices], shares)
     spread = np.tensordot(shares, (predictions[indices] - mean) ** 2, 1)
-    return Outcome(delays, kept, [kinds[index] for index in indices], shares, truth, mean, spread, plain, probe_sd)
+    return Outcome(
+        delays, kept, [kinds[index] for index in indices], shares, truth, mean, spread, plain, probe_sd
+    )
 
 
-def _predictions(fold: Fold, candidates: tuple[Candidate, ...]) -> np.ndarray:
+def _predictions(fold: Fold, candidates: list[Candidate]) -> np.ndarray:
     return fold.predictions([Member.of(candidate.fit) for candidate in candidates])
 
 
 def _finalists(
     table: list[list[Candidate]], held_out: np.ndarray, sizes: np.ndarray, shooting: Shooting
 ) -> tuple[np.ndarray, list[Candidate], np.ndarray]:
-    """The likeliest candidates, once they have seen the held-out rows too, with their rows of the table and their odds."""
+    """The likeliest candidates' rows of the table; those candidates, trained on every row; and their odds."""
 
     def chances(indices: np.ndarray, candidates: list[Candidate]) -> np.ndarray:
         misfits = np.array([candidate.misfit for candidate in candidates])

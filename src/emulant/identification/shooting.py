@@ -37,7 +37,7 @@ class Trained(NamedTuple):
 
 @serial
 def _free_runs(model: StateSpace, starts: Array, inputs: Array, resets: Array) -> tuple[Array, Array]:
-    def step(state: Array, now: tuple) -> tuple[Array, tuple[Array, Array]]:
+    def step(state: Any, now: tuple) -> tuple[Any, tuple]:
         start, inputs, reset = now
         state = jnp.where(reset, start, state)
         after, outputs = model(state, inputs)
@@ -83,7 +83,7 @@ def correlation_time(residuals: np.ndarray) -> np.ndarray:
 
 
 def _newton_step(curvature: np.ndarray, pull: np.ndarray, walls: np.ndarray) -> np.ndarray:
-    """The step slides along each wall that it would push into. Cutting it short there would stall the search."""
+    """The step slides along each wall that it would push into. Cutting it short would stall the search."""
     solved = np.linalg.solve(curvature, np.column_stack([pull, walls.T]))
     pushed = walls @ solved[:, 0] > 0
     walls, yields = walls[pushed], solved[:, 1:][:, pushed]

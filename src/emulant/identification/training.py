@@ -105,5 +105,9 @@ def choose_delays(record: Record, rng: np.random.Generator) -> np.ndarray:
     scores, best = list(workers().map(misfits, options)), 0
     for longer in (1, 2):
         # States can stand in for a delay that is too short, but nothing can undo one that is too long.
-        best = longer if scores[longer][0] < scores[best][0] - 0.1 and scores[longer].sum() < scores[best].sum() - 0.1 else best
+        best = (
+            longer
+            if scores[longer][0] < scores[best][0] - 0.1 and scores[longer].sum() < scores[best].sum() - 0.1
+            else best
+        )
     return options[best]

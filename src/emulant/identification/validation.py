@@ -43,14 +43,13 @@ class Fold(NamedTuple):
         return np.concatenate([run.outputs for run in runs], axis=1)
 
 
-def folds_of(record: Record, real: np.ndarray) -> list[Fold]:
-    """Every fourth block of the `real` rows. A long record needs only some of the four folds."""
-    edges = np.append(np.flatnonzero(real), len(record))[np.linspace(0, real.sum(), _BLOCKS + 1).astype(int)]
-    spans = [(begin + int(real[begin:end].argmax()), end) for begin, end in record.spans()]
+def folds_of(record: Record) -> list[Fold]:
+    """Every fourth block. A long record needs only some of the four folds."""
+    edges = np.linspace(0, len(record), _BLOCKS + 1).astype(int)
     count = _FOLDS if len(record) <= 1500 else 2 if len(record) <= 4000 else 1
     folds = [Fold(record, []) for _ in range(_FOLDS)]
     for block, (low, high) in enumerate(itertools.pairwise(edges.tolist())):
-        for begin, end in spans:
+        for begin, end in record.spans():
             start = max(low, begin + min(_SHORTEST_WARMUP, (end - begin) // 3))
             if start < min(high, end):
                 folds[(block + 2) % _FOLDS].stretches.append(

@@ -1,7 +1,7 @@
 """Each model's share in the mixture.
 
 A short log has few independent events, so held-out error alone chooses badly. It is joined by the fit to the
-whole log, by simplicity, and by agreement with the other models on inputs that the log could as well have had.
+whole log, by simplicity, and by agreement with the other models on inputs that the log might have had.
 """
 
 import numpy as np
@@ -15,7 +15,7 @@ _FEW_EVENTS = 30
 
 
 def consensus(runs: np.ndarray, shares: np.ndarray) -> np.ndarray:
-    """The weighted mean of the middle of (models, rows, outputs) runs, so that one that strays counts for nothing."""
+    """The weighted mean of the middle of (models, rows, outputs) runs. One that strays does not count."""
     order = np.argsort(runs, axis=0)
     middle = np.diff(np.cumsum(shares[order], axis=0).clip(_TRIM, 1 - _TRIM), axis=0, prepend=_TRIM)
     return np.einsum("mtp,mtp->tp", middle, np.take_along_axis(runs, order, axis=0)) / (1 - 2 * _TRIM)
@@ -52,3 +52,10 @@ def agreeing(
     squares = np.mean((runs - consensus(runs, shares)) ** 2, axis=1)
     weights = shares / (squares.mean(axis=1) + variance)
     return weights / weights.sum(), np.sqrt(weights @ squares / weights.sum())
+
+
+def hedging_share(mixture_errors: np.ndarray, smooth_errors: np.ndarray, probe_sd: np.ndarray) -> float:
+    """For the GP on impulse responses: large where trained models fit no better, yet disagree elsewhere."""
+    mixture, smooth = (np.nanmean(errors**2, axis=0) + 1e-12 for errors in (mixture_errors, smooth_errors))
+    ratio = np.exp(np.log((mixture + probe_sd**2) / (smooth + 0.25 * probe_sd**2)).mean())
+    return float(ratio**3 / (ratio**3 + 5))

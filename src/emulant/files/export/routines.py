@@ -153,7 +153,7 @@ def _test_episodes(controller: Runner) -> np.ndarray:
         plain = [index for index in range(coordinates.size) if index not in coordinates.angles]
         centre[plain], spread[plain] = policy.centre[: len(plain)], policy.scale[: len(plain)]
     if isinstance(policy, Regulator):
-        centre, spread = policy.usual_observation
+        centre[:], spread[:] = policy.usual_observation
     steps = policy.gains.shape[0] + 2 if isinstance(policy, TimeVarying) else 8
     shape = (max(1, 32 // steps), min(steps, 256), coordinates.size)
     rng = np.random.default_rng(0)
