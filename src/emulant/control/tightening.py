@@ -23,6 +23,7 @@ class Tightening:
     designer: Designer
     bounds: np.ndarray | None  # (2, observations)
     probability: float
+    targets: np.ndarray | None = None  # like the bounds: what must stay clear of the margin, or NaN
     _margin: float = 0.05
     _firmness: float = 10.0
 
@@ -41,6 +42,11 @@ class Tightening:
         low, high = self.bounds
         observations = np.asarray(problem.objective.step_cost.coordinates.observation(problem.visited))
         scale = np.minimum(Scaling.of(observations).span / 3, (high - low) / 2)
+        widest = _WIDEST_MARGIN
+        if self.targets is not None:
+            room = np.minimum(self.targets[0] - low, high - self.targets[1]) / scale
+            widest = min(widest, 0.6 * np.nanmin(room) - 0.03)
+        self._margin = min(self._margin, widest)
         for attempt in range(_FINAL_ATTEMPTS if final else _ATTEMPTS):
             limits = StateLimits(
                 low, high, scale, np.asarray(self._margin), np.asarray(self._firmness * stake)
@@ -53,5 +59,5 @@ class Tightening:
             overshoot = np.quantile(excesses, (1 + self.probability) / 2)
             if overshoot <= 0:
                 return
-            self._margin = min(self._margin + min(overshoot + 0.02, 0.1), _WIDEST_MARGIN)
+            self._margin = min(self._margin + min(overshoot + 0.02, 0.1), widest)
             self._firmness = min(2 * self._firmness, _FIRMEST)

@@ -166,12 +166,7 @@ class Tracking:
         if goal.limits is not None:
             self._bounds = np.tile([[-np.inf], [np.inf]], size)
             self._bounds[:, self._outputs] = goal.limits
-            # A plant that is already at a limit, and heading out, is beyond any controller's help.
-            slack = np.minimum(
-                starts[:, self._outputs] - goal.limits[0], goal.limits[1] - starts[:, self._outputs]
-            )
-            slack = (slack / ensemble.outputs.scaling.span).min(axis=1)
-            starts = starts[slack >= min(0.5, np.quantile(slack, 0.9))]
+            starts = self._recoverable(starts, goal.limits, horizon)
         strokes = np.maximum(goal.actuator.high - goal.actuator.low, 1e-100)
         cost = _Cost(loop, goal.weights / self._spans**2, goal.move_weights / strokes**2)
         objective = Objective(
@@ -194,13 +189,24 @@ class Tracking:
             4 * horizon,
         )
 
+    def _recoverable(self, starts: np.ndarray, limits: np.ndarray, horizon: int) -> np.ndarray:
+        """A plant that is already heading over a limit is beyond any controller's help."""
+        noise = np.zeros((horizon // 2, *starts.shape), np.float32)
+        outputs = np.asarray(_coasting(self._loop, starts, noise))[..., self._outputs]
+        slack = (
+            np.minimum(outputs - limits[0], limits[1] - outputs) / self._ensemble.outputs.scaling.span
+        ).min(axis=(0, 2))
+        return starts[slack >= min(0.3, np.quantile(slack, 0.9))]
+
     def design(self, previous: Regulator | None, advance: Callable[[float], None]) -> Design:
         goal, problem = self._goal, self._problem
         search = Pilco(
             goal.law, None if previous is None else self._imitation(previous), problem.starts.shape[1]
         )
+        targets = np.full((2, problem.starts.shape[1]), np.nan)
+        targets[:, self._outputs.start + np.array(goal.roles.tracked)] = goal.references
         stake = float(goal.weights.sum()) * 0.1
-        *_, (problem, law) = Tightening(search, self._bounds, goal.probability).designs(
+        *_, (problem, law) = Tightening(search, self._bounds, goal.probability, targets).designs(
             problem, stake, self._rng, True, advance
         )
         assert isinstance(law, Trainable)
@@ -267,6 +273,16 @@ class _Outside(Policy):
             memory, now.outputs, now.measured, now.references, now.action, time
         )
         return self.loop.actuator.clip(state, action), memory
+
+
+@compiled
+def _coasting(loop: Loop, starts: Array, noise: Array) -> Array:
+    """With the last action held."""
+
+    def step(states: Array, noise: Array) -> tuple[Array, Array]:
+        return loop(states, states[:, -loop.action_size :], jnp.zeros(()), noise), states
+
+    return jax.lax.scan(step, starts, noise)[1]
 
 
 @compiled

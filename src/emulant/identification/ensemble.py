@@ -72,7 +72,9 @@ class Ensemble(NamedTuple):
     inputs: Units
     outputs: Units
     known: np.ndarray  # whether the logs showed each input's effect
-    misfit: np.ndarray  # the variance of held-out errors that the members' disagreement does not account for
+    misfit: np.ndarray  # the variance of usual held-out errors
+    tested: np.ndarray  # the steps that a held-out run lasted
+    doubt: np.ndarray  # the variance to expect of a long run, if the log had few changes of input
     memory: np.ndarray  # the steps over which the outputs forget an input
 
     @property
@@ -112,7 +114,12 @@ class Ensemble(NamedTuple):
         mean = consensus(runs.outputs, self.shares)
         variance = np.einsum("m,mtp->tp", self.shares, (runs.outputs - mean) ** 2)
         noise = np.minimum(self.shares @ self.members.noise, self.misfit)
-        variance += self.misfit - noise
+        steps = np.arange(1, len(mean) + 1)[:, None]
+        variance = np.maximum(variance, self.doubt * np.minimum(steps / self.memory, 1) ** 2)
+        # A slow plant's errors go on adding up, for longer than any held-out run could show.
+        variance += (self.misfit - noise) * np.maximum(
+            np.minimum(steps, 2 * self.memory) / self.tested, 1
+        ) ** 1.5
         # The usual share of the doubt about the start is among the held-out errors already.
         variance[: runs.start_errors.shape[1]] += (np.mean(runs.start_errors**2, axis=0) - self.misfit).clip(
             0

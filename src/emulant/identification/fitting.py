@@ -58,6 +58,8 @@ def fit_plant(
         outputs,
         inputs.moves,
         misfit,
+        np.asarray(outcome.tested),
+        0.25 * outcome.probe_sd**2,
         np.asarray(memory),
     )
     weak = weaknesses(record, ensemble, np.sqrt(squares))

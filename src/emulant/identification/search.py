@@ -32,6 +32,7 @@ class Outcome(NamedTuple):
     mean: np.ndarray  # the mixture's free runs there,
     spread: np.ndarray  # and the variance between its models
     baselines: Baselines
+    tested: float  # the usual length of a held-out run
     probe_sd: np.ndarray  # between the models, on other inputs like those of the log
 
 
@@ -152,10 +153,20 @@ def search(
             for candidate in kept
         ]
     advance(0.15)
+    tested = float(np.median([end - start for fold in folds for _, start, end in fold.stretches]))
     mean = consensus(predictions[indices], shares)
     spread = np.tensordot(shares, (predictions[indices] - mean) ** 2, 1)
     return Outcome(
-        delays, kept, [kinds[index] for index in indices], shares, truth, mean, spread, plain, probe_sd
+        delays,
+        kept,
+        [kinds[index] for index in indices],
+        shares,
+        truth,
+        mean,
+        spread,
+        plain,
+        tested,
+        probe_sd,
     )
 
 
