@@ -20,7 +20,7 @@ def frame(inputs: np.ndarray, outputs: np.ndarray) -> pd.DataFrame:
 def score(
     name: str, train: pd.DataFrame, test: pd.DataFrame, warmup: int, seed: int
 ) -> list[tuple[float, ...]]:
-    """For each output: its error over ARX's, its coverage, and its median sd over its error."""
+    """For each output: its error over ARX's, its coverage, its median sd over its error, and its rows."""
     columns = [column for column in train if column != "time_s"]
     inputs = [column for column in columns if column[0] in "uq"]
     start = time.perf_counter()
@@ -33,7 +33,9 @@ def score(
         [],
     )
     for output in plant.validate(test, warmup).outputs:
-        rows.append((output.rmse / output.arx_rmse, output.coverage, sds[output.name] / output.rmse))
+        rows.append(
+            (output.rmse / output.arx_rmse, output.coverage, sds[output.name] / output.rmse, output.rows)
+        )
         print(
             f"{name} {output.name}, seed {seed}: RMSE {output.rmse:.3g} (held out"
             f" {plant.verdict[output.name].rmse:.3g}), ARX {output.arx_rmse:.3g}, coverage"
@@ -60,9 +62,9 @@ if __name__ == "__main__":
             rows += score(
                 plant.__name__, *(frame(*log) for log in logged_plants.records(plant, seed)), 20, seed
             )
-    ratios, coverages, widths = np.transpose(rows)
+    ratios, coverages, widths, counts = np.transpose(rows)
     print(
         f"{np.sum(ratios <= 1.05)} of {len(ratios)} at most 5% worse than ARX (worst {ratios.max():.2f}x);"
-        f" mean coverage {coverages.mean():.1%}; sd/RMSE median {np.median(widths):.2f}, largest"
-        f" {widths.max():.2f}"
+        f" mean coverage {coverages.mean():.1%}, over all rows {np.average(coverages, weights=counts):.1%};"
+        f" sd/RMSE median {np.median(widths):.2f}, largest {widths.max():.2f}"
     )

@@ -45,7 +45,7 @@ def as_table(values: Any, role: str, prefix: str) -> tuple[pd.DataFrame, bool]:
 def find_column(name: str, table: pd.DataFrame) -> str:
     found = match_column(name, list(table.columns))
     if found is None:
-        close = difflib.get_close_matches(name, list(table.columns), n=1)
+        close = difflib.get_close_matches(name, list(table.columns), n=1, cutoff=0.7)
         hint = f"Did you mean {close[0]!r}?" if close else "Add it, or correct the name."
         raise EmulantError(
             f"The table has no column {name!r}; it has {', '.join(map(repr, table.columns))}. {hint}"

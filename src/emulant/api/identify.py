@@ -116,7 +116,11 @@ def _verdict(found: Identified, channels: Channels, notes: list[str]) -> PlantVe
     truth, *runs = map(
         units.physical, (outcome.truth, outcome.mean, outcome.baselines.arx, outcome.baselines.persistence)
     )
-    parts = (truth, units.scaling.span * np.sqrt(ensemble.misfit + outcome.spread), *runs)
+    parts = (
+        truth,
+        units.scaling.span * np.sqrt(np.maximum(ensemble.misfit, outcome.spread + ensemble.noise)),
+        *runs,
+    )
     outputs = tuple(
         RunVerdict.of(name, "held-out blocks", *(part[:, index] for part in parts))
         for index, name in enumerate(channels.outputs)

@@ -89,6 +89,11 @@ class Ensemble(NamedTuple):
             model=model, anchors=member.anchors[:, :order], covariance=member.covariance[:order, :order]
         )
 
+    @property
+    def noise(self) -> np.ndarray:
+        """The variance of each sensor's."""
+        return np.minimum(self.shares @ self.members.noise, self.misfit)
+
     def standardised(self, record: Record) -> Record:
         return Record(
             self.inputs.standardised(record.inputs), self.outputs.standardised(record.outputs), record.starts
@@ -113,13 +118,12 @@ class Ensemble(NamedTuple):
         )
         mean = consensus(runs.outputs, self.shares)
         variance = np.einsum("m,mtp->tp", self.shares, (runs.outputs - mean) ** 2)
-        noise = np.minimum(self.shares @ self.members.noise, self.misfit)
-        steps = np.arange(1, len(mean) + 1)[:, None]
-        variance = np.maximum(variance, self.doubt * np.minimum(steps / self.memory, 1) ** 2)
+        noise = self.noise
+        steps = np.minimum(np.arange(1, len(mean) + 1)[:, None], self.memory)
         # A slow plant's errors go on adding up, for longer than any held-out run could show.
-        variance += (self.misfit - noise) * np.maximum(
-            np.minimum(steps, 2 * self.memory) / self.tested, 1
-        ) ** 1.5
+        drift = (self.misfit - noise) * np.maximum(steps / self.tested, 1) ** 1.5
+        # These are three views of one error, so the largest stands for them all.
+        variance = np.maximum(np.maximum(variance, self.doubt * (steps / self.memory) ** 2), drift)
         # The usual share of the doubt about the start is among the held-out errors already.
         variance[: runs.start_errors.shape[1]] += (np.mean(runs.start_errors**2, axis=0) - self.misfit).clip(
             0
