@@ -10,6 +10,7 @@ from emulant.identification import shooting
 from emulant.identification.arx import ARX, find_delays, realisation
 from emulant.identification.candidates import Recipe, linear_start, normalised, prior_about
 from emulant.identification.members import Member, free_runs, stacked
+from emulant.identification.rates import choose_stride, refined
 from emulant.identification.records import Record
 from emulant.identification.responses import lag_model
 from emulant.identification.weighing import consensus
@@ -90,6 +91,21 @@ def test_a_stabilised_model_stays_bounded(seed):
     assert np.abs(model.run(np.ones(3), rng.normal(size=(2000, 2)))[1]).max() < 1e6
 
 
+def test_training_a_chaotic_model_stops_quietly():
+    record = linear_record(2000)
+    # x' = 4 tanh(3x) - 4.2 tanh(0.9x) folds its range over itself.
+    model = StateSpace(
+        np.array([[3.0, 0, 0], [0.9, 0, 0]]), np.array([[0, 0.01, 0, 4, -4.2], [1, 0, 0, 0, 0.0]])
+    )
+    fitter = shooting.Shooting(record)
+    start = fitter.run(model, np.full((2000, 1), 0.3))
+    assert (
+        not np.abs(shooting._sensitivities(model, start.states, record.inputs, np.arange(2000) == 0)).max()
+        < 1e100
+    )
+    assert np.isfinite(fitter.train(start, prior_about(start, Recipe("earlier", 1, 1.0)), 5).residuals).all()
+
+
 def test_padding_changes_no_output():
     rng = np.random.default_rng(0)
     model, inputs = random_model(rng), rng.normal(size=(20, 2))
@@ -105,6 +121,26 @@ def test_one_step_gives_a_slow_lag_its_gain():
     model = lag_model(Record(inputs, outputs, np.zeros(1, int)))
     response = model.run(np.zeros(8), np.ones((400, 1)))[1] - model.run(np.zeros(8), np.zeros((400, 1)))[1]
     assert response[-1, 0] == pytest.approx(2, rel=0.03)
+
+
+def test_a_coarse_model_is_brought_back_to_the_fine_step():
+    rng, stride = np.random.default_rng(0), 5
+    transition, drive = np.array([[0.99, 0.02], [-0.02, 0.97]]), np.array([[0.0], [0.03]])
+    powers = [np.linalg.matrix_power(transition, power) for power in range(stride + 1)]
+
+    def model(transition, drive):
+        return StateSpace(
+            np.zeros((0, 4)), np.vstack([np.hstack([transition, drive, 0 * drive]), np.eye(1, 4)])
+        )
+
+    inputs = np.repeat(rng.normal(size=(200, 1)), 100, axis=0)
+    record = Record(
+        inputs, np.asarray(model(transition, drive).run(np.zeros(2), inputs)[1]), np.zeros(1, int)
+    )
+    assert choose_stride(record) > 1 == choose_stride(linear_record(20_000))
+    coarse = shooting.Trained(model(powers[-1], sum(powers[:-1]) @ drive), np.zeros((4000, 2)), np.zeros(0))
+    fine = refined(coarse, stride, shooting.Shooting(record))
+    np.testing.assert_allclose(fine.model.weights, model(transition, drive).weights, atol=1e-10)
 
 
 def test_the_consensus_is_a_trimmed_mean():

@@ -83,6 +83,14 @@ def test_an_empty_input_is_a_gap_and_an_empty_output_is_not():
     )
 
 
+def test_a_glitch_is_stepped_over_and_a_true_step_is_not():
+    table = log(ROWS, y=(ROWS > 20) + 0.01 * np.sin(ROWS))
+    table.loc[[0, 40, 41], "y"] = -999
+    _, record, notes = read(table)
+    assert np.flatnonzero(np.isnan(record.outputs)).tolist() == [0, 40, 41]
+    assert "Lone readings" in notes[0]
+
+
 def test_uneven_sampling_is_resampled_aloud():
     times = np.cumsum(np.random.default_rng(0).uniform(0.3, 2, 200))
     channels, record, notes = read(log(times, y=3 * times))

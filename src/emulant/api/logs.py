@@ -5,6 +5,7 @@ from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
+from scipy.ndimage import median_filter
 
 from emulant.api.clocks import in_steps, on_grid, times, usual_interval
 from emulant.api.columns import as_table, find_column, numbers, where
@@ -100,6 +101,20 @@ def _parsed(table: pd.DataFrame, channels: Channels, number: int | None) -> Log:
     return Log(log.inputs[::-1], log.outputs[::-1], log.clock[::-1]) if newest_first else log
 
 
+def _spikes(outputs: np.ndarray) -> np.ndarray:
+    """Glitches and placeholders such as -999, of one or two rows. One would outweigh the whole log."""
+    found = np.zeros(outputs.shape, bool)
+    for column, flags in zip(outputs.T, found.T, strict=True):
+        seen = np.flatnonzero(~np.isnan(column))
+        if len(seen) >= 20:
+            values, usual = column[seen], median_filter(column[seen], 5, mode="mirror")
+            jumps = np.abs(values - usual)
+            flags[seen] = (
+                jumps > max(0.5 * np.ptp(usual), 8 * np.quantile(jumps, 0.9)) if np.ptp(usual) else False
+            )
+    return found
+
+
 def _recordings(
     log: Log, interval: float | None, counts: dict[str, int]
 ) -> list[tuple[np.ndarray, np.ndarray]]:
@@ -110,12 +125,18 @@ def _recordings(
         else in_steps(log.clock, interval)
     )
     positions, known = np.append(0, np.cumsum(steps)), ~np.isnan(log.inputs).any(axis=1)
+    spikes = _spikes(log.outputs)
+    counts["spikes"] += int(spikes.sum())
     counts["empty"] += int(np.sum(~known))
     counts["unmeasured"] += int(np.isnan(log.outputs[known]).any(axis=1).sum())
     counts["repeated"] += int(np.sum(steps == 0))
     counts["uneven"] += not even
     kept = known & np.append(True, steps != 0)
-    positions, inputs, outputs = positions[kept], log.inputs[kept], log.outputs[kept]
+    positions, inputs, outputs = (
+        positions[kept],
+        log.inputs[kept],
+        np.where(spikes, np.nan, log.outputs)[kept],
+    )
     if len(positions) < 2:
         return []
     steps = np.diff(positions)
@@ -149,7 +170,9 @@ def read_logs(tables: list[pd.DataFrame], channels: Channels) -> tuple[Channels,
     if clocks:
         found = usual_interval(clocks, str(channels.time))
         channels = dataclasses.replace(channels, interval=channels.interval or found)
-    counts = dict.fromkeys(["empty", "unmeasured", "repeated", "uneven", "gaps", "bridged", "short"], 0)
+    counts = dict.fromkeys(
+        ["empty", "unmeasured", "spikes", "repeated", "uneven", "gaps", "bridged", "short"], 0
+    )
     parts = [part for log in logs for part in _recordings(log, channels.interval, counts)]
     counts["short"] = sum(len(inputs) for inputs, _ in parts if len(inputs) < _SHORTEST)
     parts = [part for part in parts if len(part[0]) >= _SHORTEST]
@@ -161,6 +184,7 @@ def read_logs(tables: list[pd.DataFrame], channels: Channels) -> tuple[Channels,
     words = {
         "empty": "Rows with an empty input, left out",
         "unmeasured": "Rows with an empty output, stepped over",
+        "spikes": "Lone readings far from both their neighbours and the rest, stepped over",
         "repeated": "Rows that repeat a time stamp, left out",
         "uneven": f"Logs with uneven sampling, resampled to steps of {channels.interval or 1:.4g}",
         "gaps": "Gaps, each of which begins a new recording",

@@ -7,10 +7,12 @@ import numpy as np
 from emulant.identification.arx import least_squares, regressors, usual_lags
 from emulant.identification.ensemble import Ensemble
 from emulant.identification.members import Member, free_runs
+from emulant.identification.rates import choose_stride, coarsened
 from emulant.identification.records import Record
 from emulant.identification.search import search_rows
 from emulant.identification.weighing import consensus
 
+_RUN_ROWS = 500_000
 _LEAST_EFFECT = 0.6  # of the held-out error
 _SLIGHT = 1e-2  # an input's sd over its size
 
@@ -51,9 +53,10 @@ def _effects(members: Member, shares: np.ndarray, record: Record) -> np.ndarray:
 
 def weaknesses(record: Record, ensemble: Ensemble, errors: np.ndarray) -> list[Weakness]:
     """`record` is standardised, like the outputs' held-out `errors`."""
-    record = record.take(search_rows(record))
-    record, units, found = record.filled(), ensemble.inputs, []
-    lags, effects = min(usual_lags(record), 4), _effects(ensemble.members, ensemble.shares, record)
+    effects = _effects(ensemble.members, ensemble.shares, record.take(np.arange(min(len(record), _RUN_ROWS))))
+    record = coarsened(record, choose_stride(record))
+    record, units, found = record.take(search_rows(record)).filled(), ensemble.inputs, []
+    lags = min(usual_lags(record), 4)
     for index, column in enumerate(record.inputs.T):
         others = np.column_stack([np.ones(len(record)), np.delete(record.inputs, index, axis=1)])
         if not units.moves[index]:

@@ -14,12 +14,13 @@ from emulant.identification.candidates import Recipe, prior_about
 from emulant.identification.ensemble import Ensemble, Units
 from emulant.identification.excitation import Weakness, weaknesses
 from emulant.identification.members import Member, anchor_rows, linearised, stacked
+from emulant.identification.rates import choose_stride, coarsened, refined
 from emulant.identification.records import Record
-from emulant.identification.search import Outcome, search
+from emulant.identification.search import Earlier, Outcome, search
 from emulant.identification.shooting import Shooting
 from emulant.identification.training import Candidate
 
-_LONGEST_MEMORY = 2000
+_LONGEST_MEMORY = 50_000
 
 
 class Identified(NamedTuple):
@@ -36,10 +37,9 @@ def fit_plant(
     record = Record(
         inputs.standardised(log.inputs) * inputs.moves, outputs.standardised(log.outputs), log.starts
     )
+    earlier = functools.partial(_carried_over, previous, inputs.scaling, outputs.scaling)
     with blas_threads(0):  # the limit is process-wide, so it is set and lifted outside the threads
-        outcome = search(
-            record, rng, advance, functools.partial(_carried_over, previous, inputs.scaling, outputs.scaling)
-        )
+        outcome = _search_at_best_rate(record, rng, advance, earlier)
     members = [Member.of(candidate.fit) for candidate in outcome.kept]
 
     # A plant that never moved leaves only its own size to scale the doubt by.
@@ -69,6 +69,31 @@ def fit_plant(
     )
 
 
+def _search_at_best_rate(
+    record: Record, rng: np.random.Generator, advance: Callable[[float], None], earlier: Earlier
+) -> Outcome:
+    stride = choose_stride(record)
+    if stride == 1:
+        return search(record, rng, advance, earlier)
+    outcome = search(coarsened(record, stride), rng, advance, lambda _: [])
+    delays = stride * outcome.delays
+    shooting = Shooting(record.delayed(delays))
+    kept = [candidate._replace(fit=refined(candidate.fit, stride, shooting)) for candidate in outcome.kept]
+    # A model that leaned on the coarse step does not survive the change.
+    losses = np.nan_to_num(
+        [new.misfit - old.misfit for new, old in zip(kept, outcome.kept, strict=True)], nan=np.inf
+    )
+    shares = outcome.shares * np.exp(-2 * (losses - np.median(losses)).clip(0))
+    order = np.argsort(-shares)[: np.sum(shares > 0.002 * shares.sum())]
+    return outcome._replace(
+        delays=delays,
+        kept=[kept[index] for index in order],
+        recipes=[outcome.recipes[index] for index in order],
+        shares=shares[order] / shares[order].sum(),
+        tested=stride * outcome.tested,
+    )
+
+
 def _memory(member: Member, record: Record) -> float:
     """The mean age of the impulse response."""
     (transition, drive), (sensor, _) = linearised(member, record.inputs[anchor_rows(len(record))])
@@ -76,6 +101,8 @@ def _memory(member: Member, record: Record) -> float:
     for _ in range(min(len(record), _LONGEST_MEMORY)):
         sizes.append(np.abs(sensor @ drive).sum() + 1e-300)
         drive = transition @ drive
+        if np.abs(drive).max() < 1e-12:
+            break
     return float(1 + np.average(np.arange(len(sizes)), weights=sizes))
 
 

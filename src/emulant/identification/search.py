@@ -22,6 +22,8 @@ MEMBERS, _LONG_MEMBERS = 16, 3
 _SEARCH_VALUES = 8192
 _LARGEST_ARX = 16  # states
 
+Earlier = Callable[[Shooting], list[tuple[Recipe, Candidate]]]
+
 
 class Outcome(NamedTuple):
     delays: np.ndarray
@@ -106,10 +108,7 @@ def _train_all(
 
 
 def search(
-    whole: Record,
-    rng: np.random.Generator,
-    advance: Callable[[float], None],
-    earlier: Callable[[Shooting], list[tuple[Recipe, Candidate]]],
+    whole: Record, rng: np.random.Generator, advance: Callable[[float], None], earlier: Earlier
 ) -> Outcome:
     """`earlier` gives more candidates, on the record that is searched."""
     rows = search_rows(whole)
@@ -136,10 +135,13 @@ def search(
     shares, probe_sd = agreeing(
         [Member.of(candidate.fit) for candidate in kept], shares, record, np.exp(held_out.min()), rng
     )
-    hedge = hedging_share(consensus(predictions[indices], shares) - truth, predictions[-1] - truth, probe_sd)
+    smooth = int(np.argmin(held_out[-2:])) - 2  # the better regression
+    hedge = hedging_share(
+        consensus(predictions[indices], shares) - truth, predictions[smooth] - truth, probe_sd
+    )
     indices, kept, shares = (
-        np.append(indices, -1),
-        [*kept, regressions[-1]],
+        np.append(indices, smooth),
+        [*kept, regressions[smooth]],
         np.append((1 - hedge) * shares, hedge),
     )
     best = np.argsort(-shares)[

@@ -187,6 +187,7 @@ class Shooting:
         pairs = (self._follows[1:] * errors[1:] * errors[:-1]).sum(axis=0)
         return np.clip(pairs / ((errors**2).sum(axis=0) + 1e-300), 0, 0.98)
 
+    @np.errstate(all="ignore")
     def train(
         self, start: Trained, prior: Prior, steps: int, *, doubt: float = 1.0, whiten: bool = False
     ) -> Trained:
@@ -225,12 +226,13 @@ class Shooting:
                 carry = whiten * self._carry(fit)
                 counts = self._seen.sum(axis=0) / correlation_time(self._errors(fit, carry)) ** doubt
             before, normal = loss(fit), self._normal(fit, free, counts / self._squares(fit, carry), carry)
-            if not all(np.isfinite(part).all() for part in normal):
-                break  # a chaotic model
-            while not (after := loss(trial := stepped(normal))) < before:
-                damping = 4 * damping + 0.1
-                if damping > 1e12:
-                    return fit
+            try:
+                while not (after := loss(trial := stepped(normal))) < before:
+                    damping = 4 * damping + 0.1
+                    if damping > 1e12:
+                        return fit
+            except np.linalg.LinAlgError:
+                return fit  # a chaotic model: its sensitivities overflow, and its held-out runs rule it out
             fit, damping = trial, damping / 3
             gains.append(before - after)
             if len(gains) >= 5 and sum(gains[-5:]) < 0.3:

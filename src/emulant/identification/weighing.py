@@ -55,7 +55,7 @@ def agreeing(
 
 
 def hedging_share(mixture_errors: np.ndarray, smooth_errors: np.ndarray, probe_sd: np.ndarray) -> float:
-    """For the GP on impulse responses: large where trained models fit no better, yet disagree elsewhere."""
+    """For a regression: large where trained models fit no better, yet disagree elsewhere."""
     mixture, smooth = (np.nanmean(errors**2, axis=0) + 1e-12 for errors in (mixture_errors, smooth_errors))
     ratio = np.exp(np.log((mixture + probe_sd**2) / (smooth + 0.25 * probe_sd**2)).mean())
     return float(ratio**3 / (ratio**3 + 5))
