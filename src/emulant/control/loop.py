@@ -89,17 +89,17 @@ class Loop(Dynamics):
             + jnp.sqrt(member.disturbance * (1 - member.persistence**2)) * renewal
         )
         outputs = observer.outputs.low + observer.outputs.span * (outputs + disturbance)
-        low, high = self.ranges
+        (low, high), steps = self.ranges, toss < ndtri(self.stepping)
         signals = jnp.where(
-            toss < ndtri(self.stepping),
-            low + (high - low) * ndtr(levels),
-            jnp.concatenate([now.references, now.measured]),
+            steps, low + (high - low) * ndtr(levels), jnp.concatenate([now.references, now.measured])
         )
         sensed = outputs + observer.outputs.span * jnp.sqrt(member.noise) * white
         saturated = observer.saturated(memory, self.actuator.low, self.actuator.high)
         memory = observer.sense(memory, sensed, signals[: len(now.references)], saturated)
         plant = now.plant._replace(state=hidden, disturbance=disturbance)
-        return ravel_pytree(self.situation(memory, plant, outputs, signals, action))[0]
+        after = ravel_pytree(self.situation(memory, plant, outputs, signals, action))[0]
+        # A law that could profit from the next step of reference would wait for it off target.
+        return jnp.where(steps, jax.lax.stop_gradient(after), after)
 
     def __call__(self, states: Array, actions: Array, time: Array, noise: Array) -> Array:
         return jax.vmap(self.advance)(states, actions, noise.astype(float))
