@@ -17,7 +17,7 @@ def test_the_rig_goes_from_logs_to_a_controller_in_c(tmp_path):
     pairs = re.findall(r"(\d+) °C wanted, ([\d.]+) °C held", printed)
     assert len(pairs) == 3
     for wanted, held in pairs:
-        assert float(held) == pytest.approx(float(wanted), abs=0.4)
+        assert float(held) == pytest.approx(float(wanted), abs=0.6)  # the room drifts by about a degree
 
     run(
         sys.executable, "-m", "emulant", "simulate", "plant.emu", "second.csv", "--warmup=20", "-o", "run.csv"

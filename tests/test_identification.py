@@ -6,7 +6,7 @@ import pytest
 from scipy import signal
 
 from emulant.dynamics.statespace import StateSpace
-from emulant.identification import shooting
+from emulant.identification import excitation, shooting
 from emulant.identification.arx import ARX, find_delays, realisation
 from emulant.identification.candidates import Recipe, linear_start, normalised, prior_about
 from emulant.identification.members import Member, free_runs, stacked
@@ -141,6 +141,22 @@ def test_a_coarse_model_is_brought_back_to_the_fine_step():
     coarse = shooting.Trained(model(powers[-1], sum(powers[:-1]) @ drive), np.zeros((4000, 2)), np.zeros(0))
     fine = refined(coarse, stride, shooting.Shooting(record))
     np.testing.assert_allclose(fine.model.weights, model(transition, drive).weights, atol=1e-10)
+
+
+@pytest.mark.parametrize(
+    ("numerator", "denominator", "kind"),
+    [
+        ([-2], [1], "feedback"),
+        ([0, -2], [1], "feedback"),
+        ([-2, 1.8], [1, -1], "feedback"),
+        ([10, -9], [1], "direct"),
+    ],
+)
+def test_feedback_is_told_from_a_plant_that_answers_at_once(numerator, denominator, kind):
+    record = linear_record(noise=0.3)
+    assert excitation._feedback(record, 0, 4) is None
+    inputs = signal.lfilter(numerator, denominator, record.outputs, axis=0)
+    assert excitation._feedback(Record(inputs / inputs.std(), record.outputs, record.starts), 0, 4) == kind
 
 
 def test_the_consensus_is_a_trimmed_mean():

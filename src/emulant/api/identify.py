@@ -18,11 +18,15 @@ from emulant.identification.records import Record
 
 _FEWEST_VALUES = 30
 _WEAKNESSES = {
-    "constant": "never changes",
-    "slight": "barely varies",
-    "unseen": "shows no clear effect on any output",
-    "collinear": "moves in step with other inputs",
-    "feedback": "is almost a function of the outputs, as it is under feedback",
+    "constant": "never changes, so",
+    "slight": "barely varies, so",
+    "unseen": "shows no clear effect on any output, so",
+    "collinear": "moves in step with other inputs, so",
+    "feedback": "is almost a function of the outputs, as it is under feedback, so",
+    "direct": (
+        "is almost a function of the outputs. That is sound if they are read after it acts; but if a"
+        " controller set it,"
+    ),
 }
 _STRUCTURES = {
     "linear": "linear",
@@ -131,8 +135,8 @@ def _verdict(found: Identified, channels: Channels, notes: list[str]) -> PlantVe
         if not moves
     ]
     notes += [
-        f"Weak excitation: {channels.inputs[index]!r} {_WEAKNESSES[kind]}, so the log cannot identify its"
-        " effect. Move it independently, as `emulant excite` does."
+        f"Weak excitation: {channels.inputs[index]!r} {_WEAKNESSES[kind]} the log cannot identify its effect."
+        " Move it independently, as `emulant excite` does."
         for index, kind in found.weaknesses
     ]
     notes += [
@@ -156,5 +160,5 @@ def _verdict(found: Identified, channels: Channels, notes: list[str]) -> PlantVe
         outputs,
         tuple(notes),
         model=words,
-        unidentified=tuple(channels.inputs[index] for index, _ in found.weaknesses),
+        unidentified=tuple(channels.inputs[index] for index, kind in found.weaknesses if kind != "direct"),
     )

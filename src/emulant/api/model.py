@@ -25,6 +25,7 @@ from emulant.gp.exact import ExactGP
 from emulant.gp.sparse import SparseGP
 
 _CHUNK_ROWS = 1024
+_BLAS_ROWS = 1000  # tables often have a round length, which then needs no padding
 
 
 def _mean_gradient(emulator: Transformed, x: Array) -> Array:
@@ -93,7 +94,10 @@ class Model(Saveable):
 
         def apply(function: Callable[[np.ndarray], Array]) -> Array:
             return map_rows(
-                lambda rows: function(self.schema.expand(rows)), parsed, _CHUNK_ROWS, threads=threads
+                lambda rows: function(self.schema.expand(rows)),
+                parsed,
+                _CHUNK_ROWS if threads else _BLAS_ROWS,
+                threads=threads,
             )
 
         return np.stack([apply(function) for function in functions], axis=1)

@@ -9,7 +9,7 @@ import numpy as np
 from emulant.control.costing import build_objective, step_costs
 from emulant.control.objective import StepCost
 from emulant.control.plant import Plant
-from emulant.control.simulation import Problem
+from emulant.control.simulation import Problem, prepare_draws
 from emulant.control.task import Task, Transitions
 from emulant.core.arrays import map_pairs
 from emulant.core.emulator import Emulator
@@ -48,6 +48,7 @@ class Modeller:
 
     def problem(self, trials: list[Trajectory], starts: np.ndarray) -> Problem:
         dynamics = self._dynamics(trials)
+        prepare_draws(dynamics)
         coordinates = dynamics.coordinates
         data = Transitions.of(trials, coordinates, self.plant.actuator.idle)
         length = self._length(trials)

@@ -9,7 +9,7 @@ from emulant.control.limits import Actuator
 from emulant.control.objective import Objective, Outcome
 from emulant.control.policies import Policy
 from emulant.control.rollout import Paths, rollout
-from emulant.core.arrays import Array
+from emulant.core.arrays import Array, workers
 from emulant.core.compiling import serial
 from emulant.core.emulator import in_single_precision
 from emulant.dynamics.coordinates import Coordinates
@@ -48,6 +48,11 @@ def _draw(dynamics: Dynamics, seed: Array) -> Step:
         seed, impl="unsafe_rbg"
     )  # XLA's own generator compiles a second sooner than Threefry
     return in_single_precision(dynamics.draw(key, PARTICLES, FEATURES))
+
+
+def prepare_draws(dynamics: Dynamics) -> None:
+    """Compile on an idle core, while the rest of the problem is made."""
+    workers().submit(_draw, dynamics, np.asarray(0))
 
 
 def draw_plants(problem: Problem, rng: np.random.Generator) -> Step:

@@ -19,7 +19,7 @@ _SLIGHT = 1e-2  # an input's sd over its size
 
 class Weakness(NamedTuple):
     input: int
-    kind: Literal["constant", "slight", "feedback", "collinear", "unseen"]
+    kind: Literal["constant", "slight", "feedback", "direct", "collinear", "unseen"]
 
 
 def _unexplained(design: np.ndarray, target: np.ndarray, rows: np.ndarray) -> float:
@@ -28,15 +28,25 @@ def _unexplained(design: np.ndarray, target: np.ndarray, rows: np.ndarray) -> fl
     return float(residuals @ residuals / max(rows.sum() - design.shape[1], 1))
 
 
-def _follows_outputs(record: Record, index: int, lags: int) -> bool:
-    own, column = Record(record.inputs[:, [index]], record.outputs, record.starts), record.inputs[:, index]
-    past, nothing = np.arange(1, lags + 1), np.arange(0)
-    rows = record.ages >= lags
-    curves = np.hstack([record.outputs**2, record.outputs**3])
+def _feedback(record: Record, index: int, lags: int) -> Literal["feedback", "direct"] | None:
+    """A plant that answers within the row also makes its input a function of its outputs: "direct"."""
+    column, rows = record.inputs[:, index], record.ages >= max(lags, 2)
+    if np.mean(np.diff(column) == 0) > 0.7:
+        return None  # held between steps, whatever the outputs did
+    own = Record(column[:, None], record.outputs, record.starts)
+    past, recent, nothing = np.arange(1, lags + 1), np.arange(lags + 1), np.arange(0)
+    change = np.diff(column, prepend=column[0])
+    curves = np.hstack([regressors(own, np.arange(1), nothing), record.outputs**2, record.outputs**3])
     alone = _unexplained(regressors(own, nothing, past), column, rows)
-    static = _unexplained(np.hstack([regressors(own, np.arange(2), nothing), curves]), column, rows)
-    dynamic = _unexplained(np.hstack([regressors(own, np.arange(lags + 1), past), curves]), column, rows)
-    return static < min(0.005, 10 * alone + 1e-6) or (dynamic < 0.02 * alone and alone > 1e-3)
+    if _unexplained(curves, column, rows) < min(0.005, 10 * alone + 1e-6):
+        return "feedback"
+    if alone < 1e-3:
+        return None
+    delayed = _unexplained(regressors(own, past, past), column, rows)
+    incremental = _unexplained(regressors(own, np.arange(3), nothing), change, rows)  # as a PID's is
+    if min(delayed, incremental) < 0.02 * alone:
+        return "feedback"
+    return "direct" if _unexplained(regressors(own, recent, past), column, rows) < 0.02 * alone else None
 
 
 def _effects(members: Member, shares: np.ndarray, record: Record) -> np.ndarray:
@@ -63,8 +73,8 @@ def weaknesses(record: Record, ensemble: Ensemble, errors: np.ndarray) -> list[W
             found.append(Weakness(index, "constant"))
         elif _unexplained(others, column, record.ages >= 0) < 0.01 * column.var():
             found.append(Weakness(index, "collinear"))
-        elif _follows_outputs(record, index, lags):
-            found.append(Weakness(index, "feedback"))
+        elif kind := _feedback(record, index, lags):
+            found.append(Weakness(index, kind))
         elif np.all(effects[index] < _LEAST_EFFECT * errors):
             slight = units.scaling.span[index] < _SLIGHT * abs(units.scaling.low[index])
             found.append(Weakness(index, "slight" if slight else "unseen"))
