@@ -135,5 +135,5 @@ class Ensemble(NamedTuple):
         strayed = lfilter([1 - keep], [1, -keep], pushed)[warmup:, None] + 0.5 * self.outputs.excess(mean)
         variance += (0.5 * strayed) ** 2
         flags = (pushed[warmup:] > 0) | self.outputs.excess(mean).any(axis=1) | (strayed.max(axis=1) > 0.05)
-        gain = self.outputs.scaling.span**2
+        gain = np.asarray(self.outputs.scaling.span) ** 2
         return FreeRun(self.outputs.physical(mean), gain * variance, gain * noise, flags)

@@ -136,9 +136,7 @@ def search(
         [Member.of(candidate.fit) for candidate in kept], shares, record, np.exp(held_out.min()), rng
     )
     smooth = int(np.argmin(held_out[-2:])) - 2  # the better regression
-    hedge = hedging_share(
-        consensus(predictions[indices], shares) - truth, predictions[smooth] - truth, probe_sd
-    )
+    hedge = hedging_share(consensus(predictions[indices], shares) - truth, predictions[-1] - truth, probe_sd)
     indices, kept, shares = (
         np.append(indices, smooth),
         [*kept, regressions[smooth]],

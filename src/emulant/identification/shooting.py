@@ -52,7 +52,7 @@ def _sensitivities(model: StateSpace, states: Array, inputs: Array, resets: Arra
     order = states.shape[1]
     at_start = jnp.eye(order, order + sum(part.size for part in model))
 
-    def step(carried: Array, now: tuple) -> tuple[Array, Array]:
+    def step(carried: Any, now: tuple) -> tuple[Any, Any]:
         state, inputs, reset = now
         by_model, by_state = jax.jacrev(lambda model, state: jnp.hstack(model(state, inputs)), (0, 1))(
             model, state
