@@ -41,7 +41,8 @@ def test_the_main_job_swings_the_pendulum_up(tmp_path):
     assert (
         len(report["trials"]) == 5 and "trial 5/5" in result.stderr and "100 more episodes" in result.stderr
     )
-    assert emulant.load(tmp_path / "policy.emu")([np.cos(0.1), np.sin(0.1), 0.0])[0] < 0
+    policy = emulant.load(tmp_path / "policy.emu")
+    assert policy([1.0, 0.0, 1.0])[0] < 0 < policy([1.0, 0.0, -1.0])[0]  # it brakes at the top
 
 
 def test_a_failing_plant_keeps_its_trials_for_a_resume(tmp_path):

@@ -33,6 +33,13 @@ def test_files_of_format_1_still_give_the_same_answers():
         np.testing.assert_allclose(dynamics.predict([0.3, 0.1], [1.0]).mean, [0.315, 0.195], atol=1e-3)
 
 
+def test_a_plant_and_its_controller_of_format_1_still_give_the_same_answers():
+    plant, policy = (emulant.load(FIXTURES / f"{name}-1.emu") for name in ("plant", "regulator"))
+    run = plant.simulate({"valve": np.full(60, 50.0), "temperature": np.full(60, 35.0)}, warmup=5)
+    np.testing.assert_allclose([run.mean.iloc[-1, 0], run.sd.iloc[-1, 0]], EXPECTED["plant"], rtol=1e-6)
+    np.testing.assert_allclose([policy([50.0, 50.5])[0] for _ in range(5)], EXPECTED["regulator"], rtol=1e-6)
+
+
 @pytest.mark.parametrize("model", ["exact", "sparse"])
 def test_save_then_load_is_the_identity(model, tmp_path):
     x = np.random.default_rng(0).random((30, 2))

@@ -44,7 +44,8 @@ def _feedback(record: Record, index: int, lags: int) -> Literal["feedback", "dir
         return None
     delayed = _unexplained(regressors(own, past, past), column, rows)
     incremental = _unexplained(regressors(own, np.arange(3), nothing), change, rows)  # as a PID's is
-    if min(delayed, incremental) < 0.02 * alone:
+    positional = _unexplained(regressors(own, np.arange(3), nothing), column, rows)
+    if delayed < 0.02 * alone or incremental < 0.02 * alone < positional:
         return "feedback"
     return "direct" if _unexplained(regressors(own, recent, past), column, rows) < 0.02 * alone else None
 
