@@ -107,15 +107,19 @@ class Modeller:
         """With the shortest history that a longer one does not clearly beat."""
         best, missed = self._fit_dynamics(trials, self.task.history or 0)
         rows, width = sum(len(trial.rewards) for trial in trials), best.state_size + best.action_size
+        needed, smoother = 0, None
         for history in range(1, _LONGEST_HISTORY + 1) if self.task.history is None else ():
-            patience_left = history <= best.coordinates.history + 2
+            patience_left = history <= needed + 2
             if missed.max() < _NEGLIGIBLE_MISS or rows < 4 * width * (history + 1) or not patience_left:
                 break
             longer, longer_missed = self._fit_dynamics(trials, history)
             # Averaging sensor noise gains at most a factor of √2. More than that means hidden state or delay.
             if np.any((longer_missed < 0.6 * missed) & (missed > _NEGLIGIBLE_MISS)):
-                best, missed = longer, longer_missed
-        return best
+                best, missed, needed = longer, longer_missed, history
+                smoother = None
+            elif needed and history == needed + 1 and np.mean(longer_missed) < 0.95 * np.mean(missed):
+                smoother = longer  # a state made from differences is noisy, and one more step steadies it
+        return smoother or best
 
     def _fit_dynamics(self, trials: list[Trajectory], history: int) -> tuple[EmulatedDynamics, np.ndarray]:
         """The dynamics, and the share of each change's size that held-out predictions miss."""
