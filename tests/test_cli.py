@@ -2,29 +2,15 @@
 
 import io
 import json
-import os
 import subprocess
 import sys
-from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import pytest
+from commands import command
 
 import emulant
-
-TESTS = Path(__file__).parent
-
-
-def command(*arguments, folder=None):
-    environment = os.environ | {"PYTHONPATH": os.pathsep.join([str(TESTS), *sys.path])}
-    return subprocess.run(
-        [sys.executable, "-m", "emulant", *map(str, arguments)],
-        capture_output=True,
-        text=True,
-        cwd=folder,
-        env=environment,
-    )
 
 
 def test_help_does_not_import_jax():

@@ -1,4 +1,4 @@
-"""Emulators with honest error bars, for prediction and control.
+"""Emulators with honest error bars, to predict, optimise, explain and control.
 
 Names load on first use, so that `emulant --help` does not wait for JAX.
 """
@@ -16,12 +16,15 @@ if TYPE_CHECKING:
     from emulant.api.identify import identify as identify
     from emulant.api.linear import fit_linear_dynamics as fit_linear_dynamics
     from emulant.api.linear import mixture_prior as mixture_prior
+    from emulant.api.minimize import design as design
+    from emulant.api.minimize import minimize as minimize
     from emulant.api.model import Model as Model
     from emulant.api.planning import ilqg as ilqg
     from emulant.api.plant_model import PlantModel as PlantModel
     from emulant.api.prediction import Prediction as Prediction
     from emulant.api.regressor import Regressor as Regressor
     from emulant.api.storage import load as load
+    from emulant.api.study import Study as Study
     from emulant.dynamics.linear import NormalInverseWishart as NormalInverseWishart
     from emulant.errors import EmulantError as EmulantError
     from emulant.errors import EmulantWarning as EmulantWarning
@@ -29,6 +32,9 @@ if TYPE_CHECKING:
     from emulant.gp import kernels as kernels
     from emulant.gp.exact import ExactGP as ExactGP
     from emulant.gp.sparse import SparseGP as SparseGP
+    from emulant.space.variables import Choice as Choice
+    from emulant.space.variables import Integer as Integer
+    from emulant.space.variables import Real as Real
 
 __version__ = "0.1.0"
 
@@ -37,6 +43,12 @@ _HOMES = {
     "EmulantError": "errors",
     "EmulantWarning": "errors",
     "ExactGP": "gp.exact",
+    "Choice": "space.variables",
+    "Integer": "space.variables",
+    "Real": "space.variables",
+    "Study": "api.study",
+    "design": "api.minimize",
+    "minimize": "api.minimize",
     "Model": "api.model",
     "NormalInverseWishart": "dynamics.linear",
     "Prediction": "api.prediction",

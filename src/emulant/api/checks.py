@@ -3,7 +3,6 @@
 from collections.abc import Callable, Collection, Sequence
 from typing import Any
 
-import jax
 import numpy as np
 
 from emulant.errors import EmulantError
@@ -26,6 +25,8 @@ def check_traceable(
     name: str, function: Callable[..., Any], examples: Sequence[np.ndarray], size: int = 1
 ) -> None:
     """Try a user's function now, rather than after the first costly run."""
+    import jax  # which the other checks' callers may not need
+
     shapes = " and ".join(str(example.shape) for example in examples)
     try:
         found = jax.eval_shape(lambda *arguments: jax.numpy.asarray(function(*arguments)), *examples)

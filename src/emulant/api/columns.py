@@ -68,10 +68,10 @@ def _parsed(cells: pd.Series) -> np.ndarray:
     return numeric.to_numpy(float, na_value=np.nan)
 
 
-def numbers(cells: pd.Series, *, gaps: bool = False) -> np.ndarray:
+def numbers(cells: pd.Series, *, gaps: bool = False, largest: float = _LARGEST) -> np.ndarray:
     """The column as floats. With `gaps`, empty cells become NaN; any other non-number is an error."""
     values = _parsed(cells)
-    faulty = ~(np.abs(values) < _LARGEST)
+    faulty = ~(np.abs(values) < largest)
     if gaps and faulty.any():
         faulty &= ~(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy()
     if not faulty.any():

@@ -3,12 +3,14 @@
 import contextlib
 import functools
 from collections.abc import Callable, Iterator
+from typing import TYPE_CHECKING
 
 import numpy as np
 from rich.console import Console
 from rich.progress import BarColumn, Progress, TaskProgressColumn, TextColumn, TimeElapsedColumn
 
-from emulant.control.learning import Trial
+if TYPE_CHECKING:
+    from emulant.control.learning import Trial
 
 
 def progress_bar(verbose: bool) -> Progress:
@@ -26,7 +28,7 @@ def share_bar(description: str, verbose: bool) -> Iterator[Callable[[float], Non
         yield functools.partial(progress.advance, progress.add_task(description, total=1))
 
 
-def trial_line(number: int, total: int, trial: Trial) -> str:
+def trial_line(number: int, total: int, trial: "Trial") -> str:
     predicted = (
         "exploring"
         if np.isnan(trial.predicted)

@@ -48,6 +48,7 @@ _TYPES: dict[str, type] = {
     "matern12": kernels.Matern12,
     "matern32": kernels.Matern32,
     "matern52": kernels.Matern52,
+    "layered": kernels.Layered,
     "periodic": kernels.Periodic,
     "linear": kernels.Linear,
     "constant": kernels.Constant,

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import emulant
-from emulant.cli import control, export, logs, tables
+from emulant.cli import control, export, logs, studies, tables
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -20,6 +20,11 @@ app.command()(tables.predict)
 app.command()(logs.identify)
 app.command()(logs.simulate)
 app.command()(logs.excite)
+app.command()(studies.run)
+app.command()(studies.ask)
+app.command()(studies.tell)
+app.command()(studies.trials)
+app.command()(studies.status)
 app.command()(export.export)
 
 

@@ -6,7 +6,7 @@ Inputs are (rows, dims). An emulator of one output returns (rows,); `Stacked` ad
 import operator
 from abc import abstractmethod
 from collections.abc import Callable, Sequence
-from typing import NamedTuple, Self, TypeAlias
+from typing import Literal, NamedTuple, Protocol, Self, TypeAlias
 
 import equinox as eqx
 import jax
@@ -48,6 +48,24 @@ class Predictor(eqx.Module):
 
     @abstractmethod
     def predict(self, x: Array) -> Moments: ...
+
+
+# What a search uses an output's model for: to minimise it, to pick its lowest rows from a pool, to keep it
+# within limits, or to know its values in the user's own units.
+Role: TypeAlias = Literal["goal", "ranking", "limit", "plain"]
+
+
+class Monotone(Protocol):
+    def to_latent(self, y: Array) -> Array: ...
+    def to_physical(self, latent: Array) -> Array: ...
+
+
+class Surrogate(NamedTuple):
+    """An output's model, kept in the latent units where it is most nearly Gaussian, and the way there."""
+
+    latent: Predictor
+    output: Monotone
+    errors: np.ndarray | None = None  # each row's held-out latent error
 
 
 class Emulator(Predictor):

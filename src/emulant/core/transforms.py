@@ -125,6 +125,13 @@ def _quadrature(order: int) -> tuple[list[float], list[float]]:
     return nodes.tolist(), (weights / weights.sum()).tolist()
 
 
+def plain_scaling(y: np.ndarray) -> OutputMap:
+    """To mean zero and variance one."""
+    scaling = Scaling.of(y)
+    unit = scaling(y)
+    return OutputMap(scaling, None, np.asarray(unit.mean()), np.asarray(unit.std() or 1.0))
+
+
 class PriorMean(eqx.Module):
     """One output of the user's function of a single row."""
 

@@ -5,7 +5,7 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Mapping
+from collections.abc import Mapping, Set
 from typing import Any
 
 import numpy as np
@@ -62,7 +62,7 @@ def unshield(text: str) -> str:
 
 
 def parse_columns(
-    columns: Mapping[str, str], lines: list[int], separator: str | None, decimal: str | None
+    columns: Mapping[str, str], lines: list[int], separator: str | None, decimal: str | None, gaps: Set[str]
 ) -> pd.DataFrame:
     """Give each column its type. A column's own cells settle its decimal mark before anything else does."""
     proven = {
@@ -79,7 +79,7 @@ def parse_columns(
             marks = {decimal}
         if len(marks) != 1 and (marks or separator == ";" or "," in column):
             _refuse_ambiguous(name, column, lines)
-        parsed[name] = _parse_column(column, "," if marks == {","} else ".")
+        parsed[name] = _parse_column(column, "," if marks == {","} else ".", gaps)
     return pd.DataFrame(parsed, copy=False).set_axis(pd.Index(lines, dtype="int64", name="line"))
 
 
@@ -93,7 +93,7 @@ def _refuse_ambiguous(name: str, column: str, lines: list[int]) -> None:
         )
 
 
-def _parse_column(column: str, decimal: str) -> pd.Series:
+def _parse_column(column: str, decimal: str, gaps: Set[str]) -> pd.Series:
     if column == END:
         return pd.Series([], dtype=float)
     thousands = "." if decimal == "," else ","
@@ -106,29 +106,33 @@ def _parse_column(column: str, decimal: str) -> pd.Series:
             skip_blank_lines=False,
             skipinitialspace=True,
             keep_default_na=False,
-            na_values=list(MISSING),
+            na_values=list(gaps),
             low_memory=False,
             **_EXACT,
         )["cells"]
         if plain.dtype.kind in "if":
             return plain
     positions, distinct = pd.factorize(np.array(column[1:-1].split(END), dtype=object))
-    return _parse_cells([cell.strip() for cell in distinct], decimal).take(positions).reset_index(drop=True)
+    return (
+        _parse_cells([cell.strip() for cell in distinct], decimal, gaps)
+        .take(positions)
+        .reset_index(drop=True)
+    )
 
 
-def _parse_cells(cells: list[str], decimal: str) -> pd.Series:
+def _parse_cells(cells: list[str], decimal: str, gaps: Set[str]) -> pd.Series:
     """The slow path, for the distinct cells of a column that holds more than plain numbers."""
     numbers = {cell: value for cell in cells if (value := _parse_number(cell, decimal)) is not None}
     if all(map(str.isdigit, numbers)) and (codes := {cell for cell in numbers if re.match(r"0\d", cell)}):
         same_width = len(set(map(len, numbers))) == 1  # 007 beside 120 is a column of codes, not a slip
         numbers = {} if same_width else {cell: numbers[cell] for cell in numbers.keys() - codes}
-    words = set(cells) - numbers.keys() - MISSING
+    words = set(cells) - numbers.keys() - gaps
     if not words:
         values = pd.Series([numbers.get(cell, math.nan) for cell in cells])
         return values.astype(float) if values.dtype == object else values
     if all(value in (math.inf, -math.inf) for value in numbers.values()):
         numbers = {}  # among words, "inf" is a word
-    missing = MISSING if len(numbers) >= len(words) else {""}
+    missing = gaps if len(numbers) >= len(words) else {""}
     labels = {cell: unicodedata.normalize("NFC", unshield(cell)) for cell in set(cells) - missing}
     meanings = labels | numbers
     return pd.Series([meanings.get(cell, math.nan) for cell in cells], dtype=object if numbers else None)

@@ -23,13 +23,12 @@ class Settings(pydantic.BaseModel):
 Kind = TypeVar("Kind", bound=Settings)
 
 
-def read_settings(source: str | Path | Mapping[str, Any], kind: type[Kind]) -> Kind:
+def read_settings(source: str | Path | Mapping[str, Any], kind: type[Kind], **overrides: Any) -> Kind:
     """From a file, or from the dictionary that one would hold."""
     origin = "" if isinstance(source, Mapping) else f"{source}: "
     try:
-        return kind.model_validate(
-            source if isinstance(source, Mapping) else tomllib.loads(read_text(Path(source), _MAX_BYTES))
-        )
+        given = source if isinstance(source, Mapping) else tomllib.loads(read_text(Path(source), _MAX_BYTES))
+        return kind.model_validate({**given, **overrides})
     except pydantic.ValidationError as error:
         raise EmulantError(origin + " ".join(_fault(fault, kind) for fault in error.errors()[:3])) from error
     except (tomllib.TOMLDecodeError, RecursionError) as error:

@@ -5,7 +5,7 @@ import re
 import sys
 import unicodedata
 import warnings
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Sequence, Set
 from itertools import chain, islice
 from pathlib import Path
 
@@ -15,7 +15,7 @@ import pandas as pd
 
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import write_atomically
-from emulant.files.cells import END, parse_columns, shield
+from emulant.files.cells import END, MISSING, parse_columns, shield
 from emulant.files.layout import ROW_NAMES, SAMPLE_LINES, find_layout, gather_columns, split_lines
 from emulant.files.workbooks import read_workbook, workbook_bytes
 
@@ -23,16 +23,17 @@ MAX_BYTES = 1_000_000_000
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def read_table(path: str | Path, *, decimal: str | None = None) -> pd.DataFrame:
+def read_table(path: str | Path, *, decimal: str | None = None, missing: Set[str] = MISSING) -> pd.DataFrame:
     """Read delimited text or an .xlsx workbook. The index, "line", is each row's place in the file.
 
     A column comes back as numbers, as text or, where it mixes the two, as objects of both kinds.
-    `decimal`, "." or ",", settles numbers such as 1,234 where their own column does not.
+    `decimal`, "." or ",", settles numbers such as 1,234 where their own column does not. `missing` holds
+    the spellings of no value, such as NaN and N/A.
     """
     if decimal not in (None, ".", ","):
         raise EmulantError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     try:
-        table = parse_columns(*_read_columns(Path(path)), decimal)
+        table = parse_columns(*_read_columns(Path(path)), decimal, missing)
     except EmulantError as error:
         raise EmulantError(f"{path}: {error}") from error.__cause__
     if ROW_NAMES in table and table.shape[1] > 1 and _counts_rows(table[ROW_NAMES]):

@@ -129,30 +129,48 @@ class ExactEvidence:
         )
 
     def __call__(self, hyperparameters: Hyperparameters) -> Evaluation:
-        rows, (kernel, noise, strength) = self.rows, hyperparameters
-        covariance, kernel_variance = self._covariance(kernel, noise, *self._inputs)
-        targets = Targets.of(self._y, strength)
-        factor = cholesky(np.asarray(covariance)[:rows, :rows], out=self._work)
+        targets = Targets.of(self._y, hyperparameters.output_strength)
+        return self._evaluate(hyperparameters, *self._prior(hyperparameters), targets)
+
+    def _prior(self, hyperparameters: Hyperparameters) -> tuple[np.ndarray, float]:
+        covariance, kernel_variance = self._covariance(*hyperparameters[:2], *self._inputs)
+        return np.asarray(covariance)[: self.rows, : self.rows], float(np.asarray(kernel_variance))
+
+    def _evaluate(
+        self,
+        hyperparameters: Hyperparameters,
+        covariance: np.ndarray,
+        kernel_variance: float,
+        targets: Targets,
+        known_variances: np.ndarray | None = None,
+    ) -> Evaluation:
+        """Rows with `known_variances` of their own fix the amplitude at one."""
+        rows, (kernel, noise, _) = self.rows, hyperparameters
+        own = known_variances is not None
+        if known_variances is not None:
+            covariance = covariance + np.diag(known_variances)
+        factor = cholesky(covariance, out=self._work)
         solved, ones = lapack.dpotrs(factor, np.array([targets.values, np.ones(rows)]).T, lower=True)[0].T
-        variance = targets.variance(targets.values @ solved)
-        loss = rows / 2 * np.log(variance) + np.log(np.diagonal(factor)).sum() - targets.log_slope
+        energy = targets.values @ solved
+        variance = 1.0 if own else targets.variance(energy)
+        loss = (energy if own else rows * np.log(variance)) / 2 + np.log(np.diagonal(factor)).sum()
 
         lapack.dpotri(factor, lower=True, overwrite_c=True)
         if rows < len(self._padded):
             self._padded[:rows, :rows] = factor.T
-        vectors = np.zeros((2, len(self._padded)))
-        vectors[:, :rows] = solved / np.sqrt(variance), (np.diagonal(factor) - solved**2 / variance) / 2
-        by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
-        trace = (rows - targets.values @ solved / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
-        by_kernel = self._pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
         precisions = np.diagonal(factor)
-        gradient = (by_kernel, by_noise, targets.strength_gradient(solved / variance))
+        vectors = np.zeros((2, len(self._padded)))
+        vectors[:, :rows] = solved / np.sqrt(variance), (precisions - solved**2 / variance) / 2
+        by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
+        trace = (rows - energy / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
+        trace -= 0 if known_variances is None else vectors[1, :rows] @ known_variances
+        by_kernel = self._pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
         return Evaluation(
-            loss,
-            gradient,
+            loss - targets.log_slope,
+            (by_kernel, by_noise, targets.strength_gradient(solved / variance)),
             targets.centre,
             np.sqrt(variance),
-            float(np.asarray(kernel_variance)),
+            kernel_variance,
             solved / precisions,
             variance / precisions,
         )

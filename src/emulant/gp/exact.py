@@ -6,22 +6,26 @@ import equinox as eqx
 import jax.numpy as jnp
 import numpy as np
 
-from emulant.core.arrays import Array, Key
+from emulant.core.arrays import Array, Key, bucket, pad_rows
 from emulant.core.compiling import compiled
 from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
-from emulant.core.linalg import blas_threads, whitened_norms
+from emulant.core.linalg import blas_threads, cholesky, invert_factor, whitened_norms
 from emulant.errors import EmulantError
 from emulant.gp.kernels import Kernel
-from emulant.gp.posterior import before_conditioning, draw_posterior, less_explained, noise_at, whitener_of
+from emulant.gp.posterior import (
+    before_conditioning,
+    draw_posterior,
+    less_explained,
+    noise_at,
+    observed_covariance,
+    whitener_of,
+)
 
 MAX_ROWS = 20_000
 
 
-class ExactGP(GaussianEmulator):
-    """The posterior of a zero-mean GP, with its hyperparameters taken as given.
-
-    `noise` is a variance. K is the covariance of the observations, and L its Cholesky factor.
-    """
+class _Posterior(GaussianEmulator):
+    """`noise` is a variance. K is the covariance of the observations, and L its Cholesky factor."""
 
     kernel: Kernel
     x: Array
@@ -29,6 +33,21 @@ class ExactGP(GaussianEmulator):
     noise: Array
     whitener: Array = eqx.field(repr=False)  # L⁻¹
     weights: Array = eqx.field(repr=False)  # K⁻¹y
+
+    def predict(self, x: Array) -> Moments:
+        cross, prior = before_conditioning(self.kernel, self.x, self.weights, self.noise, x)
+        return less_explained(prior, whitened_norms(self.whitener, cross))
+
+    def covariance(self, a: Array, b: Array) -> Array:
+        whitened_a, whitened_b = (jnp.matmul(self.whitener, self.kernel(self.x, points)) for points in (a, b))
+        return self.kernel(a, b) - whitened_a.T @ whitened_b
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        return _draw(self, key, count, features)
+
+
+class ExactGP(_Posterior):
+    """The posterior of a zero-mean GP, with its hyperparameters taken as given. `noise` is a variance."""
 
     def __init__(self, kernel: Kernel, x: Array, y: Array, noise: Array | float) -> None:
         self.kernel = kernel
@@ -42,19 +61,8 @@ class ExactGP(GaussianEmulator):
             self.whitener = whitener_of(kernel, self.x, noise_at(kernel, self.x, self.noise))
             self.weights = (self.whitener @ self.y) @ self.whitener
 
-    def predict(self, x: Array) -> Moments:
-        cross, prior = before_conditioning(self.kernel, self.x, self.weights, self.noise, x)
-        return less_explained(prior, whitened_norms(self.whitener, cross))
-
-    def covariance(self, a: Array, b: Array) -> Array:
-        whitened_a, whitened_b = (jnp.matmul(self.whitener, self.kernel(self.x, points)) for points in (a, b))
-        return self.kernel(a, b) - whitened_a.T @ whitened_b
-
     def condition(self, x: Array, y: Array) -> Self:
         return type(self)(self.kernel, np.concatenate([self.x, x]), np.concatenate([self.y, y]), self.noise)
-
-    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
-        return _draw(self, key, count, features)
 
     def with_outputs_scaled(self, factor: float) -> Self:
         return eqx.tree_at(lambda gp: (gp.y, gp.weights), self, (factor * self.y, factor * self.weights))
@@ -70,12 +78,44 @@ class ExactGP(GaussianEmulator):
         return float(-0.5 * (self.y @ self.weights + log_determinant + len(self.y) * np.log(2 * np.pi)))
 
 
+class PaddedGP(_Posterior):
+    """An exact GP in arrays of a few set sizes, so that code compiled for it still serves as data grows.
+
+    The rows past `rows` have no weight.
+    """
+
+    rows: Array
+
+    @classmethod
+    def of(
+        cls, kernel: Kernel, x: np.ndarray, y: np.ndarray, noise: Array, extra: Array | float = 0.0
+    ) -> Self:
+        """`extra` is variance that these rows have beyond the noise."""
+        rows, size = len(x), padded_size(len(x))
+        x, y = pad_rows(x, size), np.append(y, np.zeros(size - rows))
+        covariance = np.asarray(observed_covariance(kernel, x, noise))[:rows, :rows]
+        whitener = np.zeros((size, size))
+        with blas_threads(rows):
+            whitener[:rows, :rows] = invert_factor(cholesky(covariance + extra * np.eye(rows)))
+            return cls(kernel, x, y, noise, whitener, (whitener @ y) @ whitener, np.asarray(rows))
+
+    def condition(self, x: Array, y: Array) -> Self:
+        rows = int(self.rows)
+        return self.of(self.kernel, np.vstack([self.x[:rows], x]), np.append(self.y[:rows], y), self.noise)
+
+
+def padded_size(rows: int) -> int:
+    """Doubling while compilation is the main cost, and then in half steps."""
+    size = bucket(rows, 64)
+    return 3 * size // 4 if 128 < rows <= 3 * size // 4 else size
+
+
 def check_size(rows: int) -> None:
     if rows > MAX_ROWS:
         raise EmulantError(f"An exact GP takes at most {MAX_ROWS:,} rows, not {rows:,}. Use model='sparse'.")
 
 
 @compiled
-def _draw(gp: ExactGP, key: Key, count: int, features: int) -> Function:
+def _draw(gp: _Posterior, key: Key, count: int, features: int) -> Function:
     noise = noise_at(gp.kernel, gp.x, gp.noise)
     return draw_posterior(key, gp.kernel, gp.x, gp.whitener, noise, gp.weights[:, None], count, features)

@@ -33,10 +33,13 @@ class _Prior(NamedTuple):
 _PRIORS = {
     "lengthscale": _Prior(1.5, 9.0),
     "variance": _Prior(3.0, 25.0),
+    "roughness": _Prior(4.0, 30.0),
+    "fineness": _Prior(0.7, 4.0),
     "period": _Prior(0.3, 3.0),
     "noise": _Prior(8.0, 40.0),
     "strength": _Prior(1.0, 12.0, positive=False),
     "output_strength": _Prior(1.5, 14.0, positive=False),
+    "shear": _Prior(0.2, 3.0, positive=False),
     "origin": _Prior(0.5, 0.0, positive=False),
 }
 _OTHER = _Prior(1.5, 7.0)

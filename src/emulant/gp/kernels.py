@@ -155,6 +155,32 @@ _matern32.defjvps(lambda change, _, squared: -0.5 * jnp.exp(-_root(squared)) * c
 _matern52.defjvps(lambda change, _, squared: (-1 / 6) * _matern32(squared) * change)
 
 
+class Layered(Kernel):
+    """A smooth trend plus rough detail, of variance one in all, on lengthscales in a fixed ratio.
+
+    It spans RBF to Matérn-5/2 continuously, so one fit and one compilation stand for a choice among kernels.
+    """
+
+    lengthscale: Array | None = setting()
+    roughness: Array = setting(1.0)  # the detail's variance over the trend's
+    fineness: Array = setting(1.0)  # the trend's lengthscales over the detail's
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        scale = _or_one(self.lengthscale)
+        squared = squared_distances(a / scale, b / scale)
+        trend = 1 / (1 + self.roughness)
+        detail = _matern52(5 * self.fineness**2 * squared)
+        return trend * jnp.exp(-0.5 * squared) + (trend * self.roughness) * detail
+
+    def diagonal(self, x: Array) -> Array:
+        return jnp.ones(len(x))
+
+    def bases(self, key: Key, dims: int, size: int) -> tuple[Function, ...]:
+        scale, trend = jnp.asarray(_or_one(self.lengthscale)), 1 / (1 + self.roughness)
+        parts = RBF(scale, trend) + Matern52(scale / self.fineness, trend * self.roughness)
+        return parts.bases(key, dims, size)
+
+
 class Periodic(Kernel):
     """variance · exp(-2 Σ sin²(π (a - b) / period) / smoothness²), with both settings for each input."""
 
@@ -329,6 +355,17 @@ class Restricted(Mapped):
 
     def describe(self) -> str:
         return f"{self.kernel.describe()} on {list(self.columns)}"
+
+
+class Sheared(Mapped):
+    """Mixes each input with the others, for ridges and valleys that do not follow the axes."""
+
+    shear: Array = setting()  # the entries off the diagonal, by rows
+
+    def map(self, x: Array) -> Array:
+        dims = x.shape[1]
+        entries = jnp.column_stack([jnp.ones(dims - 1), self.shear.reshape(dims - 1, dims)])
+        return x @ jnp.append(entries, 1).reshape(dims, dims)
 
 
 class Bent(Mapped):

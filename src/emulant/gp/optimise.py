@@ -1,6 +1,7 @@
 """Climbing the evidence from one start."""
 
 import contextlib
+from collections.abc import Mapping
 from typing import NamedTuple, Protocol
 
 import numpy as np
@@ -45,10 +46,16 @@ def climb(
     noise_floor: float = 0.0,
     tolerance: float = 0.1,
     max_steps: int = 200,
+    priors: Mapping[str, float] | None = None,
 ) -> Optimum:
-    """L-BFGS-B, until four evaluations in a row gain less than `tolerance` nats between them."""
+    """L-BFGS-B, until four evaluations in a row gain less than `tolerance` nats between them.
+
+    `priors` gives other widths to the priors of some settings, by name.
+    """
     packing = Packing(defaults)
     centre, widths, reaches = packing.pack(defaults), packing.widths, packing.reaches
+    for name, width in (priors or {}).items():
+        widths[packing.names == name] = width
     low, high = centre - reaches, centre + reaches
     # Below about rows × eps, rounding in K outweighs the noise and the evidence is itself noise.
     low[packing.names == "noise"] = np.log(max(noise_floor, max(evidence.rows, 100) * np.finfo(float).eps))

@@ -5,7 +5,7 @@ import jax.numpy as jnp
 import numpy as np
 
 from emulant.core.arrays import Array, Key
-from emulant.core.compiling import compiled, hot, is_tracing
+from emulant.core.compiling import compiled, hot, is_tracing, serial
 from emulant.core.emulator import Moments
 from emulant.core.linalg import cholesky, invert_factor
 from emulant.gp.features import Expansion, Term, size
@@ -15,6 +15,11 @@ from emulant.gp.kernels import Kernel
 @compiled
 def noise_at(kernel: Kernel, x: Array, noise: Array) -> Array:
     return noise + kernel.noise(x)
+
+
+@serial
+def observed_covariance(kernel: Kernel, x: Array, noise: Array) -> Array:
+    return _with_diagonal(kernel, x, noise_at(kernel, x, noise))
 
 
 @compiled

@@ -7,7 +7,7 @@ import numpy as np
 from emulant.identification.arx import least_squares, regressors, usual_lags
 from emulant.identification.ensemble import Ensemble
 from emulant.identification.members import Member, free_runs
-from emulant.identification.rates import choose_stride, coarsened
+from emulant.identification.rates import coarsened
 from emulant.identification.records import Record
 from emulant.identification.search import search_rows
 from emulant.identification.weighing import consensus
@@ -62,10 +62,11 @@ def _effects(members: Member, shares: np.ndarray, record: Record) -> np.ndarray:
     )
 
 
-def weaknesses(record: Record, ensemble: Ensemble, errors: np.ndarray) -> list[Weakness]:
+def weaknesses(record: Record, stride: int, ensemble: Ensemble, errors: np.ndarray) -> list[Weakness]:
     """`record` is standardised, like the outputs' held-out `errors`."""
-    effects = _effects(ensemble.members, ensemble.shares, record.take(np.arange(min(len(record), _RUN_ROWS))))
-    record = coarsened(record, choose_stride(record))
+    first_rows = record.delayed(ensemble.delays).take(np.arange(min(len(record), _RUN_ROWS)))
+    effects = _effects(ensemble.members, ensemble.shares, first_rows)
+    record = coarsened(record, stride)
     record, units, found = record.take(search_rows(record)).filled(), ensemble.inputs, []
     lags = min(usual_lags(record), 4)
     for index, column in enumerate(record.inputs.T):

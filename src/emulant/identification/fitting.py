@@ -14,7 +14,7 @@ from emulant.identification.candidates import Recipe, prior_about
 from emulant.identification.ensemble import Ensemble, Units
 from emulant.identification.excitation import Weakness, weaknesses
 from emulant.identification.members import Member, anchor_rows, linearised, stacked
-from emulant.identification.rates import choose_stride, coarsened, refined
+from emulant.identification.rates import choose_stride, coarsened, refined, restepped
 from emulant.identification.records import Record
 from emulant.identification.search import Earlier, Outcome, search
 from emulant.identification.shooting import Shooting
@@ -37,9 +37,10 @@ def fit_plant(
     record = Record(
         inputs.standardised(log.inputs) * inputs.moves, outputs.standardised(log.outputs), log.starts
     )
-    earlier = functools.partial(_carried_over, previous, inputs.scaling, outputs.scaling)
+    stride = choose_stride(record)
+    earlier = functools.partial(_carried_over, previous, inputs.scaling, outputs.scaling, stride)
     with blas_threads(0):  # the limit is process-wide, so it is set and lifted outside the threads
-        outcome = _search_at_best_rate(record, rng, advance, earlier)
+        outcome = _search_at(stride, record, rng, advance, earlier)
     members = [Member.of(candidate.fit) for candidate in outcome.kept]
 
     # A plant that never moved leaves only its own size to scale the doubt by.
@@ -62,20 +63,19 @@ def fit_plant(
         0.25 * outcome.probe_sd**2,
         np.asarray(memory),
     )
-    weak = weaknesses(record, ensemble, np.sqrt(squares))
+    weak = weaknesses(record, stride, ensemble, np.sqrt(squares))
     doubtful = [index for index, kind in weak if kind in ("constant", "slight", "unseen")]
     return Identified(
         ensemble._replace(known=~np.isin(np.arange(len(outcome.delays)), doubtful)), outcome, weak
     )
 
 
-def _search_at_best_rate(
-    record: Record, rng: np.random.Generator, advance: Callable[[float], None], earlier: Earlier
+def _search_at(
+    stride: int, record: Record, rng: np.random.Generator, advance: Callable[[float], None], earlier: Earlier
 ) -> Outcome:
-    stride = choose_stride(record)
     if stride == 1:
         return search(record, rng, advance, earlier)
-    outcome = search(coarsened(record, stride), rng, advance, lambda _: [])
+    outcome = search(coarsened(record, stride), rng, advance, earlier)
     delays = stride * outcome.delays
     shooting = Shooting(record.delayed(delays))
     kept = [candidate._replace(fit=refined(candidate.fit, stride, shooting)) for candidate in outcome.kept]
@@ -107,7 +107,7 @@ def _memory(member: Member, record: Record) -> float:
 
 
 def _carried_over(
-    previous: Ensemble | None, inputs: Scaling, outputs: Scaling, shooting: Shooting
+    previous: Ensemble | None, inputs: Scaling, outputs: Scaling, stride: int, shooting: Shooting
 ) -> list[tuple[Recipe, Candidate]]:
     if previous is None:
         return []
@@ -120,5 +120,7 @@ def _carried_over(
     weights[order:] *= (old_outputs.span / outputs.span)[:, None]
     weights[order:, order + count] += outputs(old_outputs.low)
     states = np.tile(leader.anchors.mean(axis=0), (len(shooting.record), 1))
-    fit, recipe = shooting.run(StateSpace(directions, weights), states), Recipe("earlier", order, 0.3)
+    model = StateSpace(directions, weights)
+    model = model if stride == 1 else restepped(model, order, stride)
+    fit, recipe = shooting.run(model, states), Recipe("earlier", order, 0.3)
     return [(recipe, Candidate(fit, prior_about(fit, recipe)))]

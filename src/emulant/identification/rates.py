@@ -40,17 +40,22 @@ def choose_stride(record: Record) -> int:
     )
 
 
-def refined(fit: Trained, stride: int, shooting: Shooting) -> Trained:
-    """The same poles in time, and the same steady states, at the record's own step."""
-    order, weights = fit.states.shape[1], np.array(fit.model.weights)
+def restepped(model: StateSpace, order: int, ratio: float) -> StateSpace:
+    """The same poles in time, and the same steady states, at a step `ratio` times as long."""
+    weights = np.array(model.weights)
     poles, vectors = np.linalg.eig(weights[:order, :order])
     poles = poles.astype(complex)
-    finer = np.where(poles.imag == 0, np.abs(poles), poles) ** (1 / stride)
+    moved = np.where(poles.imag == 0, np.abs(poles), poles) ** ratio
     still = np.abs(1 - poles) < 1e-9
-    shares = np.where(still, 1 / stride, (1 - finer) / (1 - poles + still))
+    shares = np.where(still, ratio, (1 - moved) / (1 - poles + still))
     identity = np.eye(order, weights.shape[1])
     weights[:order] = identity + ((vectors * shares) @ np.linalg.pinv(vectors)).real @ (
         weights[:order] - identity
     )
+    return StateSpace(model.directions, weights).stabilised(order)
+
+
+def refined(fit: Trained, stride: int, shooting: Shooting) -> Trained:
+    """At the record's own step."""
     states = fit.states[np.cumsum(shooting.record.ages % stride == 0) - 1]
-    return shooting.run(StateSpace(fit.model.directions, weights).stabilised(order), states)
+    return shooting.run(restepped(fit.model, states.shape[1], 1 / stride), states)

@@ -1,0 +1,101 @@
+"""Trials as they are stored, as the search sees them, and as the user does.
+
+They are stored by name and in the user's units, so a study's bounds, choices and goals can change.
+"""
+
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.study_file import Plan
+from emulant.decide.history import History
+from emulant.errors import EmulantError
+from emulant.space.variables import Choice, Variable
+from emulant.trials.records import Trial
+
+
+class Ledger:
+    def __init__(self, plan: Plan) -> None:
+        self._plan, self._variables = plan, plan.space.variables
+        self._rows: dict[int, tuple[Trial, np.ndarray]] = {}
+
+    def stored(self, numbers: np.ndarray) -> dict[str, Any]:
+        """A choice that is an arbitrary object is known by its text."""
+        values = self._plan.space.values(numbers)
+        return {
+            name: value if isinstance(value, str | int | float) else str(value)
+            for name, value in values.items()
+        }
+
+    def _number(self, trial: Trial, name: str, part: Variable) -> float:
+        value = self._given(trial, name)
+        if isinstance(part, Choice):
+            position = part.position(value)
+            return -1 if position is None else position  # a choice since withdrawn
+        try:
+            return part.number(value)
+        except EmulantError as error:
+            raise EmulantError(
+                f"Trial {trial.number}'s {name!r} does not suit that input now. {error}"
+            ) from None
+
+    def _given(self, trial: Trial, name: str) -> Any:
+        value = trial.inputs.get(name, getattr(self._plan.settings.inputs.get(name), "earlier", None))
+        if value is None:
+            raise EmulantError(
+                f"Trial {trial.number} has no value of {name!r}. Give a new input the value that the earlier"
+                " trials had, as `earlier = ...` beside its range."
+            )
+        return value
+
+    def _row(self, trial: Trial) -> np.ndarray:
+        """The inputs, the outputs and the cost, kept until the trial changes."""
+        known = self._rows.get(trial.number)
+        if known is None or known[0] is not trial:
+            if dropped := trial.inputs.keys() - self._variables.keys():
+                raise EmulantError(
+                    f"The trials have an input {min(dropped)!r} that the study no longer lists. Put it back,"
+                    " with `fixed` to hold it, or give the study's file a new name to start afresh."
+                )
+            cost = trial.outputs.get(self._plan.settings.cost or "")
+            cost = trial.seconds if cost is None and self._plan.settings.cost == "seconds" else cost
+            row = [
+                *(self._number(trial, name, part) for name, part in self._variables.items()),
+                *(trial.outputs.get(name) for name in self._plan.outputs),
+                cost if trial.state == "done" else None,
+            ]
+            known = self._rows[trial.number] = trial, np.array(row, float)
+        return known[1]
+
+    def numbers(self, trial: Trial) -> np.ndarray:
+        return self._row(trial)[: len(self._variables)]
+
+    def history(self, trials: Sequence[Trial]) -> History:
+        inputs = len(self._variables)
+        rows = np.array([self._row(trial) for trial in trials]).reshape(
+            -1, inputs + len(self._plan.outputs) + 1
+        )
+        waiting = np.array([not trial.ended for trial in trials], bool)
+        failed = np.array([trial.state == "failed" and not trial.lost for trial in trials], bool)
+        return History(rows[:, :inputs], rows[:, inputs:-1], rows[:, -1], waiting, failed)
+
+    def values(self, trial: Trial) -> dict[str, Any]:
+        pairs = zip(self._variables.items(), self.numbers(trial), strict=True)
+        return {
+            name: self._given(trial, name) if isinstance(part, Choice) and number < 0 else part.value(number)
+            for (name, part), number in pairs
+        }
+
+    def table(self, trials: Sequence[Trial]) -> pd.DataFrame:
+        rows = [
+            [
+                trial.number,
+                trial.state,
+                *self.values(trial).values(),
+                *self._row(trial)[len(self._variables) : -1],
+            ]
+            for trial in trials
+        ]
+        return pd.DataFrame(rows, columns=["trial", "state", *self._variables, *self._plan.outputs])

@@ -1,0 +1,63 @@
+"""Studies in one call."""
+
+from collections.abc import Callable
+from concurrent.futures import Executor
+from typing import Any, get_args
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.checks import check_choice, check_count
+from emulant.api.study import Study
+from emulant.api.study_result import StudyResult
+from emulant.errors import EmulantError
+from emulant.space import designs
+from emulant.space.space import MAX_POOL, Space
+
+
+def minimize(
+    f: Callable[..., Any],
+    space: Any,
+    budget: int = 50,
+    *,
+    outputs: dict[str, dict[str, Any]] | None = None,
+    earlier: Any = None,
+    workers: int | None = None,
+    executor: Executor | None = None,
+    verbose: bool = False,
+    **settings: Any,
+) -> StudyResult:
+    """Find the inputs at which `f` is least, from `budget` evaluations in all.
+
+    Args:
+        f: Takes a 1-D array if the space is a list, and keywords if it is a dict. Where it raises an
+            exception or returns NaN the trial fails, and that region is avoided.
+        space: A list of (low, high), or a dict of named variables.
+        outputs: As in a study's file, where `f` returns several, in this order or in a dict:
+            `{"mass": {"goal": "minimize"}, "stress": {"max": 250}}`. By default there is one, named y.
+        earlier: A table of runs already made, which do not count against the budget.
+        workers: Evaluations at a time, each in a process of its own.
+        **settings: Those of `Study`, such as `seed`, `constraints`, `acquisition`, `model` and `database`.
+    """
+    check_count("budget", budget)
+    name = "fun" if isinstance(space, dict) and "y" in space else "y"
+    study = Study(space=space, outputs=outputs or {name: {"goal": "minimize"}}, **settings)
+    told = study.tell(earlier) if earlier is not None else None
+    budget += told.imported + told.known if told else 0
+    result = study.run(budget, f, workers=workers, executor=executor, verbose=verbose)
+    if not result.counts["done"]:
+        raise EmulantError(f"Every evaluation failed. The last: {list(study.failures.values())[-1]}")
+    return result
+
+
+def design(
+    space: Any, n: int, *, method: designs.Method = "lhs", constraints: Any = (), seed: int = 0
+) -> pd.DataFrame:
+    """`n` different rows that fill a space and meet its constraints: "lhs", "sobol" or "random"."""
+    check_count("n", n, most=MAX_POOL)
+    check_count("seed", seed, least=0)
+    check_choice("method", method, get_args(designs.Method))
+    resolved = Space.of(space, constraints)
+    return pd.DataFrame(
+        map(resolved.values, designs.design(resolved, n, method, np.random.default_rng(seed)))
+    )

@@ -1,0 +1,236 @@
+"""`emulant.Study`: one loop for optimisation and for experimental design, run by hand or by itself."""
+
+import contextlib
+import functools
+import warnings
+from collections.abc import Callable, Mapping
+from concurrent.futures import Executor, ThreadPoolExecutor
+from pathlib import Path
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.checks import check_count
+from emulant.api.ledger import Ledger
+from emulant.api.progress import progress_bar
+from emulant.api.study_file import Plan
+from emulant.api.study_result import Review, StudyResult, accuracy_of, described, is_accurate
+from emulant.api.telling import Teller, Told, read_results
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.space.designs import Exhausted
+from emulant.space.space import Space
+from emulant.space.variables import Choice
+from emulant.trials.coordinator import Coordinator, Job
+from emulant.trials.executors import Inline, Processes, dask_executor
+from emulant.trials.jobs import FunctionJob
+from emulant.trials.records import Trial
+from emulant.trials.store import MAX_TRIALS, Store
+
+if TYPE_CHECKING:
+    from emulant.api.model import Model
+    from emulant.decide.search import Search
+    from emulant.decide.situation import Situation
+
+_MOST_AT_ONCE = 1000
+
+
+class Study:
+    """A space, its outputs, and the trials so far.
+
+    Args:
+        file: A study's TOML file. Its trials are kept beside it, in a database of the same name.
+        space: In place of the file's inputs: a list of (low, high), or a dict of named variables.
+        database: Where to keep the trials. With neither this nor a file, they are kept in memory.
+        **settings: Any key of a study's file, such as `outputs` or `seed`. Here `constraints`, `model` and
+            `acquisition` may also be functions, and `pool` a DataFrame.
+    """
+
+    def __init__(
+        self,
+        file: str | Path | None = None,
+        *,
+        space: Any = None,
+        database: str | Path | None = None,
+        **settings: Any,
+    ) -> None:
+        if not isinstance(file, str | Path | None):
+            raise EmulantError(
+                "The first argument is a study's file. Give a space as space=..., with outputs=..."
+            )
+        self.plan = Plan.read(None if file is None else Path(file), space, settings)
+        path = Path(database) if database else Path(file).with_suffix(".db") if file else None
+        self._store, self._ledger = Store(path and path.absolute()), Ledger(self.plan)
+
+    @property
+    def space(self) -> Space:
+        return self.plan.space
+
+    @property
+    def trials(self) -> pd.DataFrame:
+        """`trial`, `state`, the inputs and the outputs."""
+        return self._ledger.table(self._store.trials())
+
+    @property
+    def failures(self) -> dict[int, str]:
+        """Why each failed trial did."""
+        return {trial.number: trial.note for trial in self._store.trials() if trial.state == "failed"}
+
+    @functools.cached_property
+    def _search(self) -> "Search":
+        from emulant.api.searching import search_for
+
+        return search_for(self.plan)
+
+    def _situation(self) -> "Situation | None":
+        history = self._ledger.history(self._store.trials())
+        situation = self._search.situation(self.space, history, self._store.recall())
+        return situation if self._search.has_model(situation.history) else None
+
+    def _propose(self, space: Space) -> Trial:
+        with self._store.writing():
+            memory, history = self._store.recall(), self._ledger.history(self._store.trials())
+            row = self._search.next_row(space, history, memory)
+            self._store.remember(memory)
+            return self._store.add(self._ledger.stored(row))
+
+    def ask(self, n: int = 1, *, fixed: Mapping[str, Any] | None = None) -> pd.DataFrame:
+        """The next `n` rows, which are pending until they are told. `fixed` holds inputs for these only."""
+        check_count("n", n, most=_MOST_AT_ONCE)
+        space, asked = self.space.holding(fixed or {}), list[Trial]()
+        self._search  # noqa: B018 - loads JAX before other writers are made to wait
+        with self._store.writing():
+            try:
+                while len(asked) < n:
+                    asked.append(self._propose(space))
+            except Exhausted:
+                if not asked:
+                    raise
+        if len(asked) < n:
+            warnings.warn(
+                f"Only {len(asked)} rows were left: the space is now exhausted.", EmulantWarning, stacklevel=2
+            )
+        return self._ledger.table(asked)[["trial", *space.variables]]
+
+    def tell(self, results: Any, *, replace: bool = False, decimal: str | None = None) -> Told:
+        """Record results: a DataFrame or a file, with `trial` and the outputs.
+
+        A row with inputs but no trial number is imported as an earlier run. `replace` lets a result change.
+        """
+        return Teller(self.plan, self._ledger, self._store, replace).record(
+            read_results(results, self.plan, decimal)
+        )
+
+    def run(
+        self,
+        budget: int,
+        function: Callable[..., Any] | None = None,
+        *,
+        workers: int | None = None,
+        executor: Executor | None = None,
+        scheduler: str | None = None,
+        retry_failed: bool = False,
+        verbose: bool = True,
+    ) -> StudyResult:
+        """Run the study's command, or else `function`, until `budget` trials in all have ended.
+
+        Args:
+            workers: Trials at a time: by default one, or as many as the executor or the cluster has threads.
+            executor: Any `concurrent.futures` executor. By default, local processes.
+            scheduler: The address of a Dask scheduler.
+            retry_failed: Run the failed trials again first, as after mending the simulator.
+        """
+        check_count("budget", budget, least=0, most=MAX_TRIALS)
+        check_count("workers", 1 if workers is None else workers, most=_MOST_AT_ONCE)
+        job_for = self._jobs(function)
+        with contextlib.ExitStack() as stack:
+            stack.enter_context(self._store.coordinating())
+            if scheduler is not None:
+                executor, threads = stack.enter_context(dask_executor(scheduler))
+            else:
+                count = workers or getattr(executor, "_max_workers", 1)
+                kind = (
+                    ThreadPoolExecutor if function is None else Processes if count > 1 else lambda _: Inline()
+                )
+                executor, threads = executor or stack.enter_context(kind(count)), lambda: count
+            announce = stack.enter_context(self._announcing(budget)) if verbose else lambda _: None
+            with self._store.writing():
+                for trial in self._store.trials():
+                    if retry_failed and trial.state == "failed":
+                        self._store.put(
+                            Trial(trial.number, "pending", trial.inputs, {}, token=f"{trial.token}+")
+                        )
+            Coordinator(
+                self._store, self._next_needed, job_for, executor, lambda: workers or threads(), announce
+            ).run(budget)
+        return self.result()
+
+    def _jobs(self, function: Callable[..., Any] | None) -> Callable[[Trial], Job]:
+        if function is None:
+            folder = (self._store.path or self.plan.folder / "study").with_suffix(".trials")
+            simulator = self.plan.simulator(folder)
+            return lambda trial: simulator.job(trial, self._ledger.values(trial))
+        if not callable(function):
+            raise EmulantError(f"The function to run must be callable, not {function!r:.80}.")
+        return lambda trial: FunctionJob(
+            function, self.space.argument(self._ledger.values(trial)), self.plan.outputs
+        )
+
+    def _next_needed(self) -> Trial | None:
+        if any(target.accuracy for target in self.plan.targets) and is_accurate(
+            self.plan, accuracy_of(self._situation())
+        ):
+            return None
+        try:
+            return self._propose(self.space)
+        except Exhausted:
+            return None
+
+    @contextlib.contextmanager
+    def _announcing(self, budget: int) -> Any:
+        with progress_bar(True) as progress:
+            task = progress.add_task(
+                "trials", total=budget, completed=sum(trial.ended for trial in self._store.trials())
+            )
+
+            def announce(trial: Trial) -> None:
+                result = described(trial.outputs) if trial.state == "done" else f"failed: {trial.note}"
+                progress.console.print(f"trial {trial.number}  {described(trial.inputs):.100}  ->  {result}")
+                progress.advance(task)
+
+            yield announce
+
+    def result(self) -> StudyResult:
+        """The best feasible trial or the Pareto front, and advice on whether to go on."""
+        trials = self._store.trials()
+        gains = self._store.recall().get("gains", [])
+        return Review(
+            self.plan, self._ledger.table(trials), self._ledger.history(trials), gains, self._situation
+        ).result()
+
+    def emulator(self, **options: Any) -> "Model":
+        """A model of every output, from the finished trials. The options are `emulant.fit`'s."""
+        from emulant.api.fit import fit
+        from emulant.gp.kernels import Bent, Layered
+
+        trials = self._store.trials()
+        table = self._ledger.table(trials)[self._ledger.history(trials).screened(self.plan.targets).done]
+        if table.empty:
+            raise EmulantError("No trial has a result yet. Run some, or tell their results.")
+        variables = self.space.variables
+        labels = [name for name, part in variables.items() if isinstance(part, Choice)]
+        bends = [
+            (
+                [0.0] * table[name].nunique()
+                if isinstance(part, Choice)
+                else [np.ptp(np.log(table[name])) if part.log else 0.0]
+            )
+            for name, part in variables.items()
+        ]
+        if any(map(any, bends)):  # a bend of that strength is the logarithm
+            options.setdefault("kernel", Bent(Layered(), np.concatenate(bends)))
+        table = table.set_index("trial")
+        return fit(table[list(variables)], table[list(self.plan.outputs)], categorical=labels, **options)
+
+    def __repr__(self) -> str:
+        return f"Study of {', '.join(self.plan.outputs)} over {', '.join(self.space.variables)}"

@@ -1,0 +1,192 @@
+"""Recording a table of results. It is taken whole or not at all, and taking it twice changes nothing."""
+
+import collections
+import dataclasses
+import warnings
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.columns import as_table, find_column, numbers, where
+from emulant.api.ledger import Ledger
+from emulant.api.study_file import Plan, input_column, input_numbers
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.tables import match_column, read_table
+from emulant.space.variables import Choice
+from emulant.trials.records import Trial
+from emulant.trials.store import Store
+
+_FAILURES = ("failed", "fail", "error", "crashed", "nan", "-nan", "inf", "-inf", "#num!", "#div/0!")
+_UNKNOWNS = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "pending")
+_SAME = 1e-9  # spreadsheets keep fewer digits than a float has
+
+
+class Told(NamedTuple):
+    """Counts of rows."""
+
+    done: int = 0
+    failed: int = 0
+    imported: int = 0
+    known: int = 0  # recorded already
+    waiting: int = 0  # with no result yet
+
+
+class Results(NamedTuple):
+    table: pd.DataFrame
+    trials: np.ndarray  # NaN for a run that the study did not ask for
+    outputs: list[dict[str, float]]
+    failed: np.ndarray
+
+
+def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
+    """In a file an empty cell means "not yet". A DataFrame cannot tell empty from NaN, which is a failure."""
+    from_file = isinstance(given, str | Path)
+    if from_file:
+        given = read_table(given, decimal=decimal, missing={""})
+    elif isinstance(given, dict) and all(np.ndim(value) == 0 for value in given.values()):
+        given = [given]
+    if isinstance(given, pd.Series) or (
+        isinstance(given, list) and all(isinstance(row, dict) for row in given)
+    ):
+        given = pd.DataFrame([given] if isinstance(given, pd.Series) else given)
+    table = as_table(given, "The results", "x")[0]
+    table = table.reset_index() if table.index.name == "trial" and "trial" not in table else table
+
+    def column(name: str) -> pd.Series:
+        found = match_column(name, list(table.columns))
+        return pd.Series(np.nan, table.index, name=name) if found is None else table[found]
+
+    def words(name: str) -> pd.Series:
+        return column(name).astype(object).fillna("").astype(str).str.strip().str.casefold()
+
+    failed = np.array(words("state") == "failed")
+    for name in plan.outputs if not failed.all() else ():
+        find_column(name, table)
+    values = np.empty((len(table), len(plan.outputs)))
+    for index, name in enumerate(plan.outputs):
+        failed |= words(name).isin(_FAILURES).to_numpy()
+        cells = column(name).mask(words(name).isin(_FAILURES + _UNKNOWNS))
+        values[:, index] = numbers(cells, gaps=True, largest=np.inf)
+    if not from_file:
+        failed |= np.isnan(values).all(axis=1) & ~words("state").isin(("pending", "running")).to_numpy()
+    outputs = [
+        {name: float(value) for name, value in zip(plan.outputs, row, strict=True) if value == value}
+        for row in values
+    ]
+    return Results(table, numbers(column("trial"), gaps=True), outputs, failed)
+
+
+@dataclasses.dataclass
+class Teller:
+    plan: Plan
+    ledger: Ledger
+    store: Store
+    replace: bool
+
+    def record(self, results: Results) -> Told:
+        counts: collections.Counter[str] = collections.Counter()
+        with self.store.writing():
+            for row in np.flatnonzero(~np.isnan(results.trials)).tolist():
+                counts[self._update(results, row)] += 1
+            rows = np.flatnonzero(np.isnan(results.trials)).tolist()
+            finished = [row for row in rows if results.outputs[row] or results.failed[row]]
+            counts["waiting"] += len(rows) - len(finished)
+            if finished:
+                counts.update(self._import(results, finished))
+        return Told(**counts)
+
+    def _update(self, results: Results, row: int) -> str:
+        number, outputs = results.trials[row], results.outputs[row]
+        trial = self.store.get(int(number)) if number.is_integer() else None
+        if trial is None:
+            raise EmulantError(
+                f"In {where(results.table[find_column('trial', results.table)], row)}: this study has no"
+                f" trial {number:g}. Check the number, or empty the cell to import the row as an earlier run."
+            )
+        if not outputs and not results.failed[row]:
+            return "waiting"
+        return self._end(
+            trial, self._inputs_used(trial, results.table.iloc[[row]]), outputs, results.failed[row]
+        )
+
+    def _end(self, trial: Trial, inputs: dict[str, Any], outputs: dict[str, float], failed: bool) -> str:
+        differing = [
+            name
+            for name in trial.outputs.keys() & outputs.keys()
+            if not np.isclose(trial.outputs[name], outputs[name], _SAME, 0)
+        ]
+        if trial.state == "done" and (failed or differing or inputs != trial.inputs) and not self.replace:
+            raise EmulantError(
+                f"Trial {trial.number} already has the result {trial.outputs} at {trial.inputs}, and this one"
+                " differs. To correct it give --replace, or replace=True; to add a repeat, empty its trial"
+                " cell."
+            )
+        outputs = {} if failed else outputs | trial.outputs | {name: outputs[name] for name in differing}
+        told = trial._replace(state="failed" if failed else "done", inputs=inputs, outputs=outputs)
+        if told == trial:
+            return "known"
+        self.store.put(told._replace(note="told as failed" * bool(failed), lost=False))
+        return told.state
+
+    def _inputs_used(self, trial: Trial, row: pd.DataFrame) -> dict[str, Any]:
+        """Those asked for, unless the row gives others that are not merely the same ones rounded."""
+        asked, used = self.ledger.numbers(trial), self.ledger.numbers(trial).copy()
+        for index, (name, part) in enumerate(self.plan.space.variables.items()):
+            found = match_column(name, list(row.columns))
+            if (
+                found is None
+                or row[found].isna().all()
+                or str(row[found].iloc[0]) == str(trial.inputs.get(name))
+            ):
+                continue
+            told = input_column(row[found], part)
+            if isinstance(part, Choice) or abs(np.ptp(part.encode(np.append(told, asked[index])))) > 1e-4:
+                used[index] = told[0]
+        if np.array_equal(asked, used):
+            return trial.inputs
+        others = [
+            other.number
+            for other in self.store.trials()
+            if not other.ended and _keys(self.ledger.numbers(other)) == _keys(used)
+        ]
+        if others:
+            raise EmulantError(
+                f"The row of trial {trial.number} has the inputs of trial {others[0]}. If the sheet was"
+                " sorted, sort all its columns together."
+            )
+        warnings.warn(
+            f"Trial {trial.number} is recorded at the inputs in the results, which differ from those asked"
+            " for.",
+            EmulantWarning,
+            stacklevel=5,
+        )
+        return self.ledger.stored(used)
+
+    def _import(self, results: Results, rows: list[int]) -> list[str]:
+        """Rows with no number end a waiting trial that has their inputs, or else become new trials."""
+        trials = self.store.trials()
+        waiting = {_keys(self.ledger.numbers(trial)): trial for trial in trials if not trial.ended}
+        recorded = collections.Counter(
+            self._identity(self.ledger.numbers(trial), trial.outputs) for trial in trials if trial.ended
+        )
+        outcomes = []
+        for row, inputs in zip(rows, input_numbers(results.table.iloc[rows], self.plan.space), strict=True):
+            identity = self._identity(inputs, {} if results.failed[row] else results.outputs[row])
+            if recorded[identity] > 0:
+                recorded[identity] -= 1
+                outcomes.append("known")
+                continue
+            asked = waiting.pop(_keys(inputs), None)
+            trial = asked or self.store.add(self.ledger.stored(inputs))
+            state = self._end(trial, trial.inputs, results.outputs[row], results.failed[row])
+            outcomes.append(state if asked else "imported")
+        return outcomes
+
+    def _identity(self, inputs: np.ndarray, outputs: dict[str, float]) -> tuple[str, ...]:
+        return _keys([*inputs, *(outputs.get(name, np.nan) for name in self.plan.outputs)])
+
+
+def _keys(values: Any) -> tuple[str, ...]:
+    return tuple(f"{value + 0.0:.9g}" for value in values)

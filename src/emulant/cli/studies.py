@@ -1,0 +1,156 @@
+"""`emulant run`, `ask`, `tell`, `trials` and `status`."""
+
+import contextlib
+import signal
+import sys
+from pathlib import Path
+from typing import Annotated, Any
+
+import typer
+
+import emulant
+from emulant.cli.common import (
+    AsJson,
+    Decimal,
+    TableOutput,
+    check_output,
+    keep_compilations,
+    print_json,
+    quiet_notes,
+    show_table,
+)
+from emulant.errors import EmulantError
+
+StudyFile = Annotated[Path, typer.Argument(help="The study's TOML file.")]
+ModelOutput = Annotated[
+    Path | None, typer.Option("--output", "-o", help="Where to save the study's emulator (.emu).")
+]
+
+
+def _open(study: Path, output: Path | None = None) -> "emulant.Study":
+    keep_compilations()
+    opened = emulant.Study(study)
+    pool = opened.plan.settings.pool
+    check_output(output, study, study.with_suffix(".db"), pool and study.parent / pool)
+    return opened
+
+
+def _show(study: "emulant.Study", result: Any, output: Path | None, as_json: bool) -> None:
+    failures = study.failures
+    if output is not None:
+        with quiet_notes():
+            study.emulator(verbose=False).save(output)
+    if as_json:
+        print_json({**result.to_dict(), "failures": failures, "file": output and str(output)})
+        return
+    print(result)
+    for number, cause in list(failures.items())[-3:]:
+        print(f"trial {number} failed: {cause}")
+    if output is not None:
+        print(f"Saved the emulator to {output}.")
+
+
+def run(
+    study: StudyFile,
+    budget: Annotated[int, typer.Option(help="How many trials in all are to have ended.")],
+    workers: Annotated[
+        int | None, typer.Option(help="Trials at a time: one, or a cluster's threads.")
+    ] = None,
+    scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    retry_failed: Annotated[
+        bool, typer.Option("--retry-failed", help="Run the failed trials again.")
+    ] = False,
+    output: ModelOutput = None,
+    as_json: AsJson = False,
+) -> None:
+    """Run a study's simulator. After any interruption, the same command resumes."""
+    opened = _open(study, output)
+    signal.signal(signal.SIGTERM, signal.default_int_handler)
+    try:
+        result = opened.run(budget, workers=workers, scheduler=scheduler, retry_failed=retry_failed)
+    except KeyboardInterrupt:
+        print("Stopped. Every finished trial is kept, and the same command resumes.", file=sys.stderr)
+        raise typer.Exit(130) from None
+    _show(opened, result, output, as_json)
+
+
+def _check_told(study: "emulant.Study", sheet: Path | None) -> None:
+    """The last sheet may have been filled in and not yet told."""
+    from emulant.api.telling import read_results
+
+    untold = False
+    with contextlib.suppress(EmulantError):  # not a sheet of this study
+        if sheet is not None and sheet.is_file():
+            results = read_results(sheet, study.plan, decimal=".")
+            ended = set(study.trials.query("state in ('done', 'failed')")["trial"])
+            untold = any(
+                outputs and trial == trial and trial not in ended
+                for trial, outputs in zip(results.trials, results.outputs, strict=True)
+            )
+    if untold:
+        raise EmulantError(
+            f"{sheet} holds results that the study has not been told. Tell them first, or give -o another"
+            " name."
+        )
+
+
+def ask(
+    study: StudyFile,
+    count: Annotated[int, typer.Option("-n", help="How many rows.")] = 1,
+    fix: Annotated[
+        list[str] | None, typer.Option(help="NAME=VALUE: hold an input, for these rows only.")
+    ] = None,
+    output: TableOutput = None,
+    as_json: AsJson = False,
+) -> None:
+    """Suggest the next runs, as a table with empty columns for their results."""
+    opened = _open(study, output)
+    _check_told(opened, output)
+    fixed: dict[str, Any] = {}
+    for name, _, text in (pair.partition("=") for pair in fix or ()):
+        fixed[name] = text
+        if not isinstance(opened.space.variables.get(name), emulant.Choice):
+            with contextlib.suppress(ValueError):  # which the study then reports
+                fixed[name] = float(text)
+    rows = opened.ask(count, fixed=fixed)
+    blank = {} if as_json and output is None else dict.fromkeys(opened.plan.outputs, "")
+    show_table(rows.assign(**blank), output, as_json, "trials")
+
+
+def tell(
+    study: StudyFile,
+    results: Annotated[
+        Path, typer.Argument(help="A table with `trial` and the outputs, or of earlier runs.")
+    ],
+    replace: Annotated[bool, typer.Option("--replace", help="Let a recorded result be corrected.")] = False,
+    decimal: Decimal = None,
+    as_json: AsJson = False,
+) -> None:
+    """Record results. Leave a cell empty if it is not ready, and write `failed` if the run failed."""
+    opened = _open(study)
+    told = opened.tell(results, replace=replace, decimal=decimal)._asdict()
+    words = {"known": "recorded already", "waiting": "with no result yet"}
+    if not as_json:
+        print(
+            "Told:",
+            ", ".join(f"{count} {words.get(kind, kind)}" for kind, count in told.items() if count)
+            or "nothing",
+        )
+    result = opened.result()
+    if as_json:
+        print_json({"told": told, **result.to_dict()})
+    else:
+        print(result)
+
+
+def trials(study: StudyFile, output: TableOutput = None, as_json: AsJson = False) -> None:
+    """List every trial, with its state, inputs and outputs."""
+    opened = _open(study, output)
+    _check_told(opened, output)
+    show_table(opened.trials, output, as_json, "trials")
+
+
+def status(study: StudyFile, output: ModelOutput = None, as_json: AsJson = False) -> None:
+    """Show the best trial or the Pareto front, and whether to go on."""
+    opened = _open(study, output)
+    _show(opened, opened.result(), output, as_json)

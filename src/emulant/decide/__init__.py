@@ -1,0 +1,1 @@
+"""Choosing the next run, on any emulator. Every objective is minimised, and inputs are in the unit cube."""

@@ -1,0 +1,89 @@
+"""What a study wants, and what it has seen."""
+
+from collections.abc import Sequence
+from typing import NamedTuple, Self
+
+import numpy as np
+
+_FIRST_ROWS = 10  # spread over the space, so they show an output's usual size
+_GAP = 1e3
+_ABSURD = 1e15
+NUDGE = 1e-5  # of an input's range: a step too small to change any smooth output
+
+
+class Target(NamedTuple):
+    name: str
+    sign: int = 0  # 1 to minimise, -1 to maximise, 0 for neither
+    low: float = -np.inf
+    high: float = np.inf
+    accuracy: float | None = None  # the RMSE wanted of its emulator
+
+    @property
+    def limited(self) -> bool:
+        return self.low > -np.inf or self.high < np.inf
+
+
+class History(NamedTuple):
+    """A row for each trial, oldest first."""
+
+    numbers: np.ndarray
+    outputs: np.ndarray  # NaN where there is no value
+    costs: np.ndarray
+    waiting: np.ndarray
+    failed: np.ndarray
+
+    @property
+    def done(self) -> np.ndarray:
+        return ~np.isnan(self.outputs).all(axis=1)
+
+    def take(self, rows: np.ndarray) -> Self:
+        return type(self)(*(part[rows] for part in self))
+
+    def screened(self, targets: Sequence[Target]) -> Self:
+        """With blown-up results counted as failures: no smooth model can hold them beside the rest."""
+        wild = np.zeros(len(self.outputs), bool)
+        for target, column in zip(targets, self.outputs.T, strict=True):
+            wild |= _wild(column, target.sign)
+        return self._replace(outputs=np.where(wild[:, None], np.nan, self.outputs), failed=self.failed | wild)
+
+    def meets(self, targets: Sequence[Target]) -> np.ndarray:
+        """Whether each trial has every goal's value, and is within every limit."""
+        met = self.done
+        for target, column in zip(targets, self.outputs.T, strict=True):
+            if target.sign or target.limited:
+                met = met & (column >= target.low) & (column <= target.high)
+        return met
+
+
+def _beyond_gap(sizes: np.ndarray, least: float) -> float:
+    """The first size of at least `least` that is far above all the smaller ones."""
+    ordered = np.sort(sizes)
+    jumps = (ordered[1:] / _GAP > ordered[:-1]) & (ordered[1:] >= least) & (ordered[:-1] > 0)
+    return float(ordered[1:][jumps].min(initial=np.inf))
+
+
+def _wild(column: np.ndarray, sign: int) -> np.ndarray:
+    values = column[~np.isnan(column)]
+    wild = np.abs(column) >= min(_beyond_gap(np.abs(values), _ABSURD), 1e150)
+    values = sign * column[~np.isnan(column) & ~wild]
+    if sign and len(values) >= 6:  # a far worse value is no loss, so less proof is needed
+        usual = np.sort(values[:_FIRST_ROWS])[3] - values.min()
+        wild |= sign * column - values.min() >= _beyond_gap(values - values.min(), max(_GAP * usual, 1e-300))
+    return wild
+
+
+def repeats_disagree(x: np.ndarray, values: np.ndarray) -> bool | None:
+    """From runs at nearly the same point. None if there are no such runs."""
+    x, values = x[~np.isnan(values)], values[~np.isnan(values)]
+    order = np.argsort(
+        x @ np.sqrt(np.arange(2, 2 + x.shape[1]) + np.pi)
+    )  # such runs are neighbours on any line
+    twins = np.abs(np.diff(x[order], axis=0)).max(axis=1) < 2 * NUDGE
+    if not twins.any():
+        return None
+    return bool(np.abs(np.diff(values[order]))[twins].max() > 100 * NUDGE * usual_spread(values))
+
+
+def usual_spread(values: np.ndarray) -> float:
+    """How far an arbitrary run lies above the best."""
+    return float(np.median(values[:_FIRST_ROWS]) - values.min() or np.ptp(values) or 1.0)

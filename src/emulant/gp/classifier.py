@@ -1,0 +1,52 @@
+"""A GP classifier by expectation propagation: a row is in the class where a noisy latent value is positive.
+
+Each label is replaced by a Gaussian *site*, an observation with a variance of its own, so the evidence,
+its gradient and the posterior are those of regression.
+"""
+
+import numpy as np
+from scipy.linalg import lapack
+from scipy.special import log_ndtr
+
+from emulant.core.linalg import cholesky
+from emulant.gp.evidence import Evaluation, ExactEvidence, Targets
+from emulant.gp.hyperparameters import Hyperparameters
+
+_SWEEPS, _DAMPING = 40, 0.5
+
+
+class ClassEvidence(ExactEvidence):
+    """`y` holds ±1. The sites carry over from one call to the next."""
+
+    def __init__(self, x: np.ndarray, y: np.ndarray, size: int | None = None) -> None:
+        super().__init__(x, y, size)
+        self.site_means, self.site_variances = y + 0.0, np.ones(len(y))
+
+    def _settle(self, covariance: np.ndarray) -> float:
+        """Returns the log evidence of the labels less that of the sites."""
+        previous = np.inf
+        for _ in range(_SWEEPS):
+            factor = cholesky(covariance + np.diag(self.site_variances))
+            solved = lapack.dpotrs(factor, self.site_means, lower=True)[0]
+            spread = 1 / np.diagonal(lapack.dpotri(factor, lower=True, overwrite_c=True)[0])
+            # Each latent value given the other rows' sites.
+            mean, variance = self.site_means - solved * spread, (spread - self.site_variances).clip(1e-12)
+            z = self._y * mean / np.sqrt(variance)
+            log_chance = log_ndtr(z)
+            correction = np.sum(log_chance + (solved**2 * spread + np.log(spread)) / 2)
+            if np.abs(np.exp(log_chance) - previous).max() < 1e-3:
+                break
+            previous, pull = np.exp(log_chance), np.exp(-(z**2) / 2 - log_chance) / np.sqrt(2 * np.pi)
+            shrinkage = np.clip(pull * (pull + z), 1e-5, 1 - 1e-6)
+            new = _DAMPING * shrinkage / ((1 - shrinkage) * variance)
+            old = (1 - _DAMPING) / self.site_variances
+            target = mean + self._y * np.sqrt(variance) * pull / shrinkage
+            self.site_means = (new * target + old * self.site_means) / (new + old)
+            self.site_variances = 1 / (new + old)
+        return float(correction)
+
+    def __call__(self, hyperparameters: Hyperparameters) -> Evaluation:
+        covariance, kernel_variance = self._prior(hyperparameters)
+        correction = self._settle(covariance)
+        sites = Targets(self.site_means, 0.0, correction)
+        return self._evaluate(hyperparameters, covariance, kernel_variance, sites, self.site_variances)

@@ -1,0 +1,101 @@
+"""GPs for data that grows a row at a time: padded, and started from the settings found before.
+
+`memory` holds those settings as plain lists. Stored with the trials, it makes a resumed study repeat.
+"""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+
+from emulant.core.emulator import Role, Surrogate
+from emulant.core.linalg import blas_threads
+from emulant.core.transforms import OutputMap, Scaling, bend, varies
+from emulant.gp.classifier import ClassEvidence
+from emulant.gp.evidence import LEVEL_VARIANCE, ExactEvidence, Targets
+from emulant.gp.exact import PaddedGP, padded_size
+from emulant.gp.hyperparameters import Hyperparameters, Packing
+from emulant.gp.kernels import Constant, Kernel, Layered, Sheared
+from emulant.gp.optimise import climb
+
+_SETTINGS_ROWS = 256
+_REFIT_ROWS, _REFIT_GROWTH, _RESTART_GROWTH = 3, 1.06, 1.5
+_SHEARED_DIMS = 4  # with more, the shear's settings outnumber a study's first runs
+# Narrower than for a table: an input wrongly found to be idle would never be varied again.
+_PRIORS = {"lengthscale": 0.8}
+_LEVEL, _KNOWN_LEVEL = Constant(np.array(LEVEL_VARIANCE)), Constant(np.array(0.01))
+_RANKING_STRENGTH = np.array(1.8)
+
+
+def _defaults(x: np.ndarray, noise: float, warp: bool) -> Hyperparameters:
+    # Distances grow with √dims. A lengthscale that did not would see no correlation at all.
+    dims = x.shape[1]
+    kernel: Kernel = Layered(np.full(dims, 0.22 * np.sqrt(max(varies(x).sum(), 1))))
+    if 1 < dims <= _SHEARED_DIMS:
+        kernel = Sheared(kernel, np.zeros(dims * (dims - 1)))
+    return Hyperparameters(kernel, np.array(noise), np.zeros(()) if warp else None)
+
+
+def _settings(
+    evidence_of: Callable[..., ExactEvidence],
+    x: np.ndarray,
+    y: np.ndarray,
+    defaults: Hyperparameters,
+    memory: dict[str, Any],
+    noise_floor: float,
+) -> Hyperparameters:
+    packing, rows = Packing(defaults), len(x)
+    known = len(memory.get("settings", ())) == len(packing.names) and memory["fitted"] <= rows
+    earlier = packing.unpack(np.array(memory["settings"])) if known else None
+    if earlier is not None and rows < max(_REFIT_GROWTH * memory["fitted"], memory["fitted"] + _REFIT_ROWS):
+        return earlier
+    taken = np.linspace(0, rows - 1, min(rows, _SETTINGS_ROWS)).astype(int)
+    evidence = evidence_of(x[taken], y[taken], padded_size(len(taken)))
+    # Settings that only ever follow the last ones stay in whichever optimum the first few rows led to.
+    restart = known and rows >= _RESTART_GROWTH * memory["restarted"]
+    optima = [
+        climb(evidence, defaults, start, noise_floor=noise_floor, tolerance=0.5, max_steps=40, priors=_PRIORS)
+        for start in [earlier, *[None] * restart]
+    ]
+    vector = packing.pack(min(optima, key=lambda optimum: optimum.loss).hyperparameters)
+    memory.update(settings=vector.tolist(), fitted=rows)
+    if restart or not known:
+        memory["restarted"] = rows
+    return packing.unpack(vector)
+
+
+def regress(x: np.ndarray, y: np.ndarray, memory: dict[str, Any], role: Role) -> Surrogate:
+    """`x` is in the unit cube already."""
+    scaling = Scaling.of(y)
+    unit = np.asarray(scaling(y))
+    # A long upper tail calls for a warp. Ties at an end of the range would give one unbounded evidence.
+    skewed = len(y) >= 8 and np.median(unit[:12]) < 0.25 and max(np.sum(unit == 0), np.sum(unit == 1)) < 3
+    defaults = _defaults(x, 1e-5, bool(skewed) and role != "plain")
+    fixed = _RANKING_STRENGTH if role == "ranking" and defaults.output_strength is None else None
+    fitted = unit if fixed is None else np.asarray(bend(unit, fixed))
+    kernel, noise, strength = (
+        _settings(ExactEvidence, x, fitted, defaults, memory, 1e-13) if varies(y) else defaults
+    )
+    strength = strength if fixed is None else fixed
+    targets = Targets.of(unit, strength)
+    # A search's runs are better than most of the space, so away from them a goal is taken to be poor.
+    minimised = role in ("goal", "ranking")
+    level = np.sort(targets.values)[int(0.9 * (len(y) - 0.5))] if minimised else 0.0
+    gp = PaddedGP.of(kernel + (_KNOWN_LEVEL if minimised else _LEVEL), x, targets.values - level, noise)
+    amplitude = np.sqrt(targets.variance(float(gp.y @ gp.weights)))
+    gp = dataclasses.replace(gp, y=gp.y / amplitude, weights=gp.weights / amplitude)
+    errors = gp.weights[: len(y)] / np.einsum("ij,ij->j", gp.whitener, gp.whitener)[: len(y)]
+    return Surrogate(gp, OutputMap(scaling, strength, np.asarray(targets.centre + level), amplitude), errors)
+
+
+def classify(x: np.ndarray, members: np.ndarray, memory: dict[str, Any]) -> PaddedGP:
+    """A latent function: a row is a member where an observation of it would be positive."""
+    labels = np.where(members, 1.0, -1.0)
+    settings = _settings(ClassEvidence, x, labels, _defaults(x, 1e-3, False), memory, 1e-5)
+    evidence = ClassEvidence(x, labels, padded_size(len(x)))
+    with blas_threads(len(x)):
+        evidence(settings)
+    return PaddedGP.of(
+        settings.kernel + _LEVEL, x, evidence.site_means, settings.noise, evidence.site_variances
+    )

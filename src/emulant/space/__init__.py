@@ -1,0 +1,1 @@
+"""Where inputs may lie: variables, constraints, pools and designs. Nothing here imports JAX."""

@@ -1,0 +1,80 @@
+"""Space-filling designs, which need no model."""
+
+from typing import Literal, TypeAlias
+
+import numpy as np
+
+from emulant.errors import EmulantError
+from emulant.space.space import Space, unseen
+
+Method: TypeAlias = Literal["sobol", "lhs", "random"]
+_TRIES = (256, 4096, 65_536)
+
+
+class Exhausted(EmulantError):
+    """No allowed row is left that has not been asked for."""
+
+
+def shares(method: Method, count: int, dims: int, rng: np.random.Generator) -> np.ndarray:
+    """Points in the unit cube."""
+    if method == "random":
+        return rng.random((count, dims))
+    from scipy.stats import qmc  # slow to import, and a study needs it only at first
+
+    if method == "lhs":
+        return qmc.LatinHypercube(dims, rng=rng).random(count)
+    return qmc.Sobol(dims, rng=rng).random_base2((count - 1).bit_length())[:count]
+
+
+def fresh_sample(space: Space, count: int, seen: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+    """Allowed rows that are not among `seen`, in no order: all of a listing, or else up to `count`."""
+    if space.listing is not None:
+        rows = space.listing[unseen(space.listing, seen)]
+        if len(rows):
+            return rows
+        if len(space.listing):
+            raise Exhausted(
+                f"The space is exhausted: all its {len(space.listing):,} rows have been asked for. Widen it"
+                " to go on."
+            )
+    for tries in _TRIES if space.listing is None else ():
+        drawn = space.spread(rng.random((max(tries, count), len(space.parts))))
+        # Repairs gather on the limits, so rows that needed none come first.
+        rows = drawn[space.allows(drawn)]
+        if len(rows) < count:
+            repaired = space.repair(drawn, rng)
+            rows = np.vstack([rows, repaired[space.allows(repaired) & (repaired != drawn).any(axis=1)]])
+        rows = rows[unseen(rows, seen)]
+        if len(rows) >= min(count, 32) or (len(rows) and tries == _TRIES[-1]):
+            return rows[:count]
+    if len(seen) and space.allows(seen).any():
+        raise Exhausted("The space is exhausted: no new row meets its constraints. Widen it to go on.")
+    raise EmulantError(
+        "No row was found that meets the constraints. Check them against the bounds, the steps and the inputs"
+        " held fixed; an equality must be linear."
+    )
+
+
+def next_in_design(
+    space: Space, wanted: np.ndarray, seen: np.ndarray, rng: np.random.Generator
+) -> np.ndarray:
+    """The design's own row if it is allowed and new, and otherwise one that fills a gap."""
+    if space.pool is None and space.allows(wanted[None])[0] and unseen(wanted[None], seen)[0]:
+        return wanted
+    rows = fresh_sample(space, 8, seen, rng)
+    rows = rows[rng.permutation(len(rows))[:8]]  # the farthest of many would always be a corner
+    if not len(seen):
+        return rows[0]
+    distances = np.square(space.encode(rows)[:, None] - space.encode(seen[-1000:])).sum(axis=2)
+    return rows[distances.min(axis=1).argmax()]
+
+
+def design(space: Space, count: int, method: Method, rng: np.random.Generator) -> np.ndarray:
+    """`count` different allowed rows."""
+    rows = space.spread(shares(method, count, len(space.parts), rng))
+    kept = space.allows(rows) & unseen(rows, rows[:0]) & (space.pool is None)
+    while not kept.all():
+        more = fresh_sample(space, int(np.sum(~kept)), rows[kept], rng)
+        places = np.flatnonzero(~kept)[: len(more)]
+        rows[places], kept[places] = more[rng.permutation(len(more))[: len(places)]], True
+    return rows

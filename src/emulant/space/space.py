@@ -1,0 +1,209 @@
+"""Named variables, with the constraints between them or the pool that they come from."""
+
+import dataclasses
+import functools
+import math
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from emulant.errors import EmulantError
+from emulant.space.formulas import Formula
+from emulant.space.linear import LinearLimits
+from emulant.space.variables import Choice, Real, Variable, as_variable
+
+Constraint: TypeAlias = str | Callable[..., Any]
+MAX_VARIABLES, MAX_WIDTH, MAX_POOL = 100, 500, 1_000_000
+_MOST_LISTED = 20_000
+
+
+@dataclasses.dataclass(frozen=True, eq=False)
+class Space:
+    """Rows are numbers, one column a variable: see `emulant.space.variables`."""
+
+    variables: Mapping[str, Variable]
+    constraints: Sequence[Constraint] = ()
+    pool: np.ndarray | None = None  # the only rows allowed
+    named: bool = True  # whether the user's functions take keywords, rather than one array
+
+    def __post_init__(self) -> None:
+        if not 0 < len(self.variables) <= MAX_VARIABLES or self.width > MAX_WIDTH:
+            raise EmulantError(
+                f"Give 1 to {MAX_VARIABLES} inputs, and at most {MAX_WIDTH} counting each choice, not"
+                f" {len(self.variables):,} and {self.width:,}."
+            )
+        if self.pool is not None and len(self.pool) > MAX_POOL:
+            raise EmulantError(f"A pool holds at most {MAX_POOL:,} rows, not {len(self.pool):,}. Thin it.")
+        self._formulas  # noqa: B018 - reads them now, so that a mistake shows before any run
+
+    @classmethod
+    def of(cls, given: Any, constraints: Constraint | Iterable[Constraint] = ()) -> Self:
+        """From a list of variables or (low, high) pairs, which are named x0, x1 and so on, or from a dict."""
+        listed = (constraints,) if isinstance(constraints, str) or callable(constraints) else (*constraints,)
+        if isinstance(given, cls):
+            return dataclasses.replace(given, constraints=(*given.constraints, *listed)) if listed else given
+        named = isinstance(given, Mapping)
+        if not named and (isinstance(given, str) or not np.iterable(given) or all(map(np.isscalar, given))):
+            raise EmulantError(
+                f"A space is a list of (low, high) pairs or a dict of inputs, not {given!r:.80}."
+            )
+        variables = {}
+        for name, part in (
+            given.items() if named else ((f"x{index}", part) for index, part in enumerate(given))
+        ):
+            try:
+                variables[str(name)] = as_variable(part)
+            except EmulantError as error:
+                raise EmulantError(f"Input {name!r}: {error}") from None
+        return cls(variables, listed, named=named)
+
+    def holding(self, values: Mapping[str, Any]) -> Self:
+        variables = dict(self.variables)
+        for name, value in values.items():
+            if name not in variables:
+                raise EmulantError(f"{name!r} is not an input. Hold one of {', '.join(variables)}.")
+            try:
+                variables[name] = dataclasses.replace(variables[name], fixed=value)
+            except EmulantError as error:
+                raise EmulantError(f"Cannot hold {name!r} at {value!r}: {error}") from None
+        return dataclasses.replace(self, variables=variables) if values else self
+
+    @functools.cached_property
+    def parts(self) -> list[Variable]:
+        return list(self.variables.values())
+
+    @functools.cached_property
+    def owners(self) -> np.ndarray:
+        """The variable that each unit column belongs to."""
+        return np.repeat(np.arange(len(self.parts)), [part.width for part in self.parts])
+
+    @property
+    def width(self) -> int:
+        return len(self.owners)
+
+    @functools.cached_property
+    def counts(self) -> np.ndarray:
+        return np.array([part.count for part in self.parts], float)
+
+    @functools.cached_property
+    def ordered(self) -> np.ndarray:
+        """Which unit columns have a slope to follow."""
+        return np.array([isinstance(part, Real) and part.count > 1 for part in self.parts])[self.owners]
+
+    @functools.cached_property
+    def is_box(self) -> bool:
+        return bool(np.isinf(self.counts).all()) and not self.constraints and self.pool is None
+
+    @functools.cached_property
+    def bounds(self) -> tuple[np.ndarray, np.ndarray]:
+        least, most = np.transpose([part.nearest(np.array([-1e150, 1e150])) for part in self.parts])
+        return least, most
+
+    def _each(self, method: str, columns: Iterable[np.ndarray]) -> np.ndarray:
+        pairs = zip(self.parts, columns, strict=True)
+        return np.column_stack([getattr(part, method)(column) for part, column in pairs])
+
+    def encode(self, numbers: np.ndarray) -> np.ndarray:
+        return self._each("encode", numbers.T)
+
+    def decode(self, unit: np.ndarray) -> np.ndarray:
+        return self._each("decode", np.split(unit, np.flatnonzero(np.diff(self.owners)) + 1, axis=1))
+
+    def spread(self, shares: np.ndarray) -> np.ndarray:
+        return self._each("spread", shares.T)
+
+    def quantile(self, shares: np.ndarray) -> np.ndarray:
+        return self._each("quantile", shares.T)
+
+    def values(self, numbers: np.ndarray) -> dict[str, Any]:
+        """One row, as the user knows it."""
+        pairs = zip(self.variables.items(), numbers, strict=True)
+        return {name: part.value(number) for (name, part), number in pairs}
+
+    def argument(self, values: dict[str, Any]) -> Any:
+        """One row as the user's functions take it: a dict of keywords, or an array."""
+        if self.named:
+            return values
+        plain = all(isinstance(value, int | float) for value in values.values())
+        return np.array(list(values.values()), float if plain else object)
+
+    def columns(self, numbers: np.ndarray) -> dict[str, np.ndarray]:
+        """Rows by name, with choices as their options: numbers if they all are, and otherwise text."""
+
+        def column(part: Variable, values: np.ndarray) -> np.ndarray:
+            if not isinstance(part, Choice):
+                return values
+            plain = all(isinstance(option, int | float) for option in part.options)
+            return np.array([(float if plain else str)(option) for option in part.options])[
+                values.astype(int)
+            ]
+
+        pairs = zip(self.variables.items(), numbers.T, strict=True)
+        return {name: column(part, values) for (name, part), values in pairs}
+
+    @functools.cached_property
+    def _formulas(self) -> list[Formula]:
+        texts = [constraint for constraint in self.constraints if not callable(constraint)]
+        return [Formula(str(text), self.columns(np.array(self.bounds))) for text in texts]
+
+    @functools.cached_property
+    def _linear(self) -> LinearLimits:
+        def gaps(numbers: np.ndarray) -> list[tuple[np.ndarray, tuple[int, ...]]]:
+            return [gap for formula in self._formulas for gap in formula.gaps(self.columns(numbers))]
+
+        shares = np.random.default_rng(0).random((200 + 4 * len(self.parts), len(self.parts)))
+        return LinearLimits.found_in(gaps, self.spread(shares))
+
+    def repair(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
+        return self._linear.repair(numbers, self.parts, self.bounds, rng) if self._formulas else numbers
+
+    def allows(self, numbers: np.ndarray) -> np.ndarray:
+        """Whether each row is within the bounds and meets every constraint."""
+        least, most = self.bounds
+        allowed = np.asarray(((numbers >= least) & (numbers <= most)).all(axis=1))
+        for formula in self._formulas:
+            allowed &= formula.holds(self.columns(numbers))
+        for function in filter(callable, self.constraints):
+            allowed[allowed] = [
+                _verdict(function, self.argument(self.values(row))) for row in numbers[allowed]
+            ]
+        return allowed
+
+    @functools.cached_property
+    def listing(self) -> np.ndarray | None:
+        """Every allowed row, where there is a pool or the space is a small grid."""
+        rows = self._grid() if self.pool is None else np.unique(self.pool + 0.0, axis=0)
+        return None if rows is None else rows[self.allows(rows)]
+
+    def _grid(self) -> np.ndarray | None:
+        if not self._formulas and math.prod(self.counts.tolist()) > _MOST_LISTED:
+            return None
+        rows = np.empty((1, 0))
+        for part in self.parts:
+            if max(len(rows), 1) * part.count > 20 * _MOST_LISTED:
+                return None
+            levels = part.levels()
+            rows = np.column_stack([np.repeat(rows, len(levels), axis=0), np.tile(levels, len(rows))])
+            rows = rows[self._linear.reachable(rows, *self.bounds)]
+        return rows if len(rows) <= _MOST_LISTED else None
+
+
+def call_with(function: Callable[..., Any], argument: Any) -> Any:
+    return function(**argument) if isinstance(argument, dict) else function(argument)
+
+
+def _verdict(function: Callable[..., Any], argument: Any) -> bool:
+    verdict = call_with(function, argument)
+    if np.asarray(verdict).dtype != bool:
+        raise EmulantError(
+            f"A constraint must give True or False, not {verdict!r:.80}. End it with a comparison."
+        )
+    return bool(np.all(verdict))
+
+
+def unseen(rows: np.ndarray, seen: np.ndarray) -> np.ndarray:
+    """Which rows are neither among `seen` nor repeats of an earlier row."""
+    both = np.ascontiguousarray(np.vstack([seen, rows]) + 0.0)
+    first = np.unique(both.view(f"V{both.itemsize * both.shape[1]}").ravel(), return_index=True)[1]
+    return np.isin(np.arange(len(seen), len(both)), first)

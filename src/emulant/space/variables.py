@@ -1,0 +1,248 @@
+"""Kinds of input.
+
+Each has three forms: the user's *value*; a *number*, which for a choice is its position; and the *unit*
+columns that a model sees, where the range is [0, 1] and each choice has an indicator of its own.
+"""
+
+import dataclasses
+import math
+import numbers
+import unicodedata
+from collections.abc import Iterable, Sequence
+from decimal import Decimal
+from typing import Any, Self, TypeAlias
+
+import numpy as np
+
+from emulant.errors import EmulantError
+
+MAX_CHOICES = 100
+_TAIL = 1e-3  # of an unbounded distribution, left out of searches at each end
+
+
+def _check_number(name: str, value: Any) -> None:
+    if isinstance(value, bool) or not isinstance(value, numbers.Real) or not abs(float(value)) < 1e150:
+        raise EmulantError(f"{name} must be a finite number, not {value!r}.")
+
+
+def _decimals(value: float) -> int:
+    return -int(Decimal(repr(float(value))).normalize().as_tuple().exponent)
+
+
+@dataclasses.dataclass(frozen=True)
+class Real:
+    """A number from `low` to `high`.
+
+    Args:
+        log: Search and model its logarithm.
+        step: Allow only low, low + step, and so on.
+        fixed: Hold it at this value. Earlier runs at other values are still learned from.
+        distribution: How it varies in use, for analyses: a frozen `scipy.stats` distribution, which is cut
+            off at the bounds. By default it is uniform, on the log scale if `log`.
+    """
+
+    low: float
+    high: float
+    log: bool = False
+    step: float | None = None
+    fixed: float | None = None
+    distribution: Any = None
+    truncated: bool = dataclasses.field(default=True, repr=False)
+
+    def __post_init__(self) -> None:
+        for name in ("low", "high", "step", "fixed"):
+            if name in ("low", "high") or getattr(self, name) is not None:
+                _check_number(name, getattr(self, name))
+        if self.low > self.high:
+            raise EmulantError(f"low ({self.low}) is above high ({self.high}). Swap them.")
+        if self.log and self.low <= 0:
+            raise EmulantError(f"A log scale needs low above zero, not {self.low}. Raise it, or drop log.")
+        if self.step is not None and self.step <= 0:
+            raise EmulantError(f"step must be above zero, not {self.step}.")
+        if self.fixed is not None and not self.low <= self.fixed <= self.high:
+            raise EmulantError(f"{self.fixed} is outside {self.low} to {self.high}. Widen the bounds.")
+        if self.distribution is not None and not np.ptp(self.distribution.cdf([self.low, self.high])) > 0:
+            raise EmulantError(f"The distribution has no weight from {self.low} to {self.high}. Check both.")
+
+    @classmethod
+    def following(cls, distribution: Any, log: bool = False) -> Self:
+        """With the whole of a distribution, and bounds that hold nearly all of it."""
+        ends, inner = distribution.ppf([0, 1]), distribution.ppf([_TAIL, 1 - _TAIL])
+        low, high = inner if log else np.where(np.isfinite(ends), ends, inner)
+        return cls(float(low), float(high), log, distribution=distribution, truncated=False)
+
+    @property
+    def width(self) -> int:
+        return 1
+
+    @property
+    def held(self) -> float | None:
+        return self.low if self.count == 1 and self.fixed is None else self.fixed
+
+    @property
+    def count(self) -> float:
+        """How many values it can take."""
+        if self.fixed is not None or self.low == self.high:
+            return 1
+        return math.inf if self.step is None else math.floor((self.high - self.low) / self.step + 1e-9) + 1
+
+    def levels(self) -> np.ndarray:
+        return self.nearest(self.low + (self.step or 0) * np.arange(self.count))
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        if self.held is not None:
+            return np.full(len(values), float(self.held))
+        if self.step is None:
+            return values.clip(self.low, self.high)
+        steps = np.round((values - self.low) / self.step).clip(0, self.count - 1)
+        # Three steps of 0.1 are written 0.3.
+        return np.round(self.low + self.step * steps, max(_decimals(self.low), _decimals(self.step))) + 0.0
+
+    def _scale(self) -> tuple[float, float]:
+        low, high = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
+        return low, high - low or abs(low) or 1.0
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        origin, span = self._scale()
+        return (((np.log(values) if self.log else values) - origin) / span)[:, None]
+
+    def decode(self, unit: np.ndarray) -> np.ndarray:
+        origin, span = self._scale()
+        scaled = origin + span * unit[:, 0]
+        inside = np.exp(scaled) if self.log else scaled
+        return self.nearest(np.where(unit[:, 0] <= 0, self.low, np.where(unit[:, 0] >= 1, self.high, inside)))
+
+    def spread(self, shares: np.ndarray) -> np.ndarray:
+        """Even coverage of the range from uniform shares. The end steps get as much as the others."""
+        if self.step is None or self.log:
+            return self.decode(shares[:, None])
+        return self.nearest(self.low + self.step * (shares * self.count - 0.5))
+
+    def quantile(self, shares: np.ndarray) -> np.ndarray:
+        if self.distribution is None or self.held is not None:
+            return self.spread(shares)
+        if not self.truncated:
+            return self.distribution.ppf(shares.clip(1e-12, 1 - 1e-12))
+        below, above = self.distribution.cdf([self.low, self.high])
+        return self.nearest(self.distribution.ppf(below + (above - below) * shares))
+
+    def number(self, value: Any) -> float:
+        _check_number("It", value)
+        if self.log and value <= 0:
+            raise EmulantError(f"It is on a log scale, which has no place for {value}.")
+        return float(value)
+
+    def value(self, number: float) -> Any:
+        return float(number)
+
+
+@dataclasses.dataclass(frozen=True)
+class Integer(Real):
+    """A whole number from `low` to `high`, both included."""
+
+    step: float | None = 1
+
+    def __post_init__(self) -> None:
+        super().__post_init__()
+        if self.step is None or any(part % 1 for part in (self.low, self.high, self.step, self.fixed or 0)):
+            raise EmulantError(f"An integer's settings must be whole numbers, unlike those of {self}.")
+
+    def value(self, number: float) -> Any:
+        return int(number) if float(number).is_integer() else float(number)
+
+
+def _forms(value: Any) -> list[Any]:
+    """Ways to know a label again, strictest first: a spreadsheet turns "1.50" to 1.5 and true to TRUE."""
+    text = unicodedata.normalize("NFC", str(value)).strip()
+    try:
+        return [str(value), text, float(text)]
+    except ValueError:
+        return [str(value), text, text.casefold()]
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Choice:
+    """One of several options, in no order. `weights` say how often each occurs in use, for analyses."""
+
+    options: tuple[Any, ...]
+    weights: tuple[float, ...] | None
+    fixed: Any
+
+    def __init__(
+        self, options: Iterable[Any], weights: Sequence[float] | None = None, fixed: Any = None
+    ) -> None:
+        listed = () if isinstance(options, str) else tuple(options)
+        listed = tuple(sorted(listed, key=str)) if isinstance(options, set | frozenset) else listed
+        if not 0 < len(listed) <= MAX_CHOICES or len({_forms(option)[1] for option in listed}) < len(listed):
+            raise EmulantError(f"Give a list of 1 to {MAX_CHOICES} different choices, not {options!r:.200}.")
+        if weights is not None and (len(weights) != len(listed) or min(weights) < 0 or not sum(weights) > 0):
+            raise EmulantError("Give one weight for each choice, none of them negative and not all zero.")
+        vars(self).update(options=listed, weights=None if weights is None else tuple(weights), fixed=fixed)
+        if fixed is not None:
+            self.number(fixed)
+
+    @property
+    def width(self) -> int:
+        return len(self.options)
+
+    @property
+    def held(self) -> float | None:
+        return self.number(self.fixed) if self.fixed is not None else 0.0 if self.width == 1 else None
+
+    @property
+    def count(self) -> float:
+        return self.width if self.held is None else 1
+
+    def levels(self) -> np.ndarray:
+        return self.nearest(np.arange(self.count))
+
+    def nearest(self, values: np.ndarray) -> np.ndarray:
+        return values.clip(0, self.width - 1) + 0.0 if self.held is None else np.full(len(values), self.held)
+
+    def encode(self, values: np.ndarray) -> np.ndarray:
+        return (values[:, None] == np.arange(self.width)).astype(float)
+
+    def decode(self, unit: np.ndarray) -> np.ndarray:
+        return self.nearest(unit.argmax(axis=1))
+
+    def spread(self, shares: np.ndarray) -> np.ndarray:
+        return self.nearest(np.floor(shares * self.width))
+
+    def quantile(self, shares: np.ndarray) -> np.ndarray:
+        totals = np.cumsum(self.weights or np.ones(self.width))
+        return self.nearest(np.searchsorted(totals / totals[-1], shares, side="right"))
+
+    def position(self, value: Any) -> int | None:
+        known = [_forms(option) for option in self.options]
+        for strictness, form in enumerate(_forms(value)):
+            matches = [index for index, forms in enumerate(known) if forms[strictness] == form]
+            if len(matches) == 1:
+                return matches[0]
+        return None
+
+    def number(self, value: Any) -> float:
+        position = self.position(value)
+        if position is None:
+            raise EmulantError(f"{value!r} is not one of the choices, {', '.join(map(repr, self.options))}.")
+        return float(position)
+
+    def value(self, number: float) -> Any:
+        return self.options[int(number)]
+
+
+Variable: TypeAlias = Real | Choice
+
+
+def as_variable(given: Any) -> Variable:
+    """Also from a pair of bounds, a frozen distribution, or a lone value, which is held fixed."""
+    if isinstance(given, Real | Choice):
+        return given
+    if hasattr(given, "ppf"):
+        return Real.following(given)
+    if isinstance(given, str | bool):
+        return Choice([given])
+    if isinstance(given, numbers.Real):
+        return (Integer if isinstance(given, numbers.Integral) else Real)(given, given)  # type: ignore[arg-type]
+    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
+        return Real(*given)
+    raise EmulantError(f"Give (low, high), or an emulant.Real, Integer or Choice, not {given!r:.200}.")

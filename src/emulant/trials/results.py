@@ -1,0 +1,93 @@
+"""From what a simulator printed, wrote or returned, to its outputs."""
+
+import json
+import math
+import re
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from emulant.errors import EmulantError
+
+_TAIL_BYTES = 64_000_000
+
+
+def as_outputs(result: Any, names: Sequence[str]) -> dict[str, float]:
+    """From a mapping by name, or from numbers in the order of the names."""
+    if hasattr(result, "keys"):
+        if missing := [name for name in names if name not in result]:
+            raise EmulantError(f"the result has no {missing[0]!r}, only {list(result.keys())!r:.200}")
+        values = [result[name] for name in names]
+    else:
+        values = list(np.ravel(np.asarray(result, object)))
+        if len(values) != len(names):
+            raise EmulantError(
+                f"the result holds {len(values)} values, but the outputs are {', '.join(names)}"
+            )
+    return {name: _finite(name, value) for name, value in zip(names, values, strict=True)}
+
+
+def _finite(name: str, value: Any) -> float:
+    try:
+        # Fortran writes 1.5D+03.
+        number = float(
+            value.lower().replace("d", "e") if isinstance(value, str) else np.asarray(value).item()
+        )
+    except (TypeError, ValueError, OverflowError):
+        number = math.nan
+    if not math.isfinite(number):
+        raise EmulantError(f"{name} is {value!s:.80}, which is not a finite number")
+    return number
+
+
+def tail(path: Path, most_bytes: int = _TAIL_BYTES) -> str:
+    """The end of a log, which may be larger than memory."""
+    with path.open("rb") as file:
+        file.seek(max(path.stat().st_size - most_bytes, 0))
+        return file.read().decode("utf-8-sig", "replace")
+
+
+def last_line(text: str) -> str:
+    return text.rstrip().rpartition("\n")[2].rpartition("\r")[2]
+
+
+class Reader(NamedTuple):
+    names: tuple[str, ...]
+    patterns: Mapping[str, str]  # for some of the names: the last match's group is the value
+    source: str  # a file in the trial's folder
+
+    def read(self, folder: Path) -> dict[str, float]:
+        path = folder / self.source
+        if not path.is_file():
+            raise EmulantError(f"it wrote no {self.source}")
+        text, found = tail(path), {}
+        if len(self.patterns) < len(self.names):
+            found = self._structured(path, text)
+        for name, pattern in self.patterns.items():
+            matches = re.findall(pattern, text, re.MULTILINE)
+            if not matches:
+                raise EmulantError(f"nothing in {self.source} matches the pattern of {name!r}")
+            found[name] = matches[-1]
+        return as_outputs(found, self.names)
+
+    def _structured(self, path: Path, text: str) -> dict[str, Any]:
+        if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
+            from emulant.files.tables import match_column, read_table  # pandas is slow to import
+
+            table = read_table(path)
+            row = {str(name): cells.iloc[-1] for name, cells in table.items() if len(cells)}
+            return row | {name: row[found] for name in self.names if (found := match_column(name, list(row)))}
+        content = text if path.suffix.lower() == ".json" else last_line(text)
+        try:
+            found = json.loads(content)
+        except (ValueError, RecursionError):
+            found = None
+        if isinstance(found, int | float) and len(self.names) == 1:
+            return {self.names[0]: found}
+        if not isinstance(found, dict):
+            raise EmulantError(
+                f"{self.source} ends in {last_line(text)!r:.120}, rather than in a JSON object"
+            )
+        return found

@@ -1,0 +1,230 @@
+"""Studies by hand: asking, telling, files and the database."""
+
+import io
+import json
+import sqlite3
+import subprocess
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+from commands import command, start
+
+import emulant
+from emulant import EmulantError, EmulantWarning, Study
+
+GOAL = {"y": {"goal": "minimize"}}
+TWO = """
+[inputs]
+a = { low = 0, high = 1 }
+b = { low = 0, high = 1 }
+[outputs]
+y = { goal = "minimize" }
+"""
+
+
+@pytest.fixture
+def file(tmp_path):
+    (tmp_path / "study.toml").write_text(TWO)
+    return tmp_path / "study.toml"
+
+
+def measured(rows):
+    return rows.assign(y=(rows["a"] - 0.3) ** 2 + np.sin(4 * rows["b"]))
+
+
+def test_a_small_grid_runs_out():
+    study = Study(space={"a": emulant.Integer(1, 4), "b": emulant.Integer(1, 4)}, outputs=GOAL)
+    study.tell(measured(study.ask(10)))
+    with pytest.warns(EmulantWarning, match="exhausted"):
+        assert len(study.ask(10)) == 6
+    assert len(study.trials[["a", "b"]].drop_duplicates()) == 16
+    with pytest.raises(EmulantError, match="exhausted"):
+        study.ask()
+
+
+def test_no_finished_or_pending_row_comes_again(file):
+    for _ in range(4):
+        Study(file).tell(measured(Study(file).ask(3))[:2])
+    trials = Study(file).trials
+    assert list(trials["state"]) == ["done", "done", "pending"] * 4
+    points = trials[["a", "b"]].to_numpy()
+    assert np.sort(np.linalg.norm(points[:, None] - points, axis=2))[:, 1].min() > 1e-3
+
+
+def test_a_restart_changes_no_trial(file):
+    steady = Study(file, database=file.with_name("other.db"))
+    for _ in range(30):
+        steady.tell(measured(steady.ask()))
+        Study(file).tell(measured(Study(file).ask()))
+    pd.testing.assert_frame_equal(steady.trials, Study(file).trials, check_exact=True)
+
+
+def test_every_mixture_is_feasible_with_some_parts_held():
+    space = {name: emulant.Real(0, 1, step=0.1) for name in "abcde"} | {"f": 0.1}
+    study = Study(space=space, outputs=GOAL, constraints=["a + b + c + d + e + f == 1"])
+    for _ in range(4):
+        study.tell(measured(study.ask(4, fixed={"c": 0.2})))
+    tenths = study.trials[list("abcdef")] * 10
+    assert (tenths == tenths.round()).all(axis=None)
+    assert set(tenths.sum(axis=1)) == {10}
+    assert set(tenths["c"]) == {2}
+
+
+def test_old_data_outside_new_bounds_is_learned_from(file):
+    old = emulant.design({"a": (0, 1), "b": (0, 1)}, 30)
+    assert Study(file).tell(old.assign(y=(old["a"] - 0.55) ** 2 + old["b"])).imported == 30
+    file.write_text(TWO.replace("low = 0, high = 1", "low = 0.5, high = 0.6"))
+    rows = Study(file).ask(3)
+    assert rows[["a", "b"]].stack().between(0.5, 0.6).all()
+    assert (rows["b"] < 0.505).all()
+    assert Study(file).result().x is None or Study(file).result().x["b"] >= 0.5
+
+
+def test_a_new_or_dropped_input_is_never_guessed(file):
+    Study(file).tell(measured(Study(file).ask(3)))
+    file.write_text(TWO.replace("[outputs]", "c = { low = 1, high = 9 }\n[outputs]"))
+    with pytest.raises(EmulantError, match="earlier = "):
+        Study(file).ask()
+    file.write_text(TWO.replace("[outputs]", "c = { low = 1, high = 9, earlier = 4 }\n[outputs]"))
+    assert list(Study(file).trials["c"]) == [4, 4, 4]
+    file.write_text(TWO.replace("b = {", "# b = {"))
+    with pytest.raises(EmulantError, match="'b'"):
+        Study(file).ask()
+
+
+def test_telling_twice_doubles_nothing_and_a_conflict_changes_nothing(file):
+    study = Study(file)
+    results = measured(study.ask(3))
+    replicates = pd.DataFrame({"a": [0.5, 0.5], "b": 0.5, "y": 1.0})
+    for table in (results[:2], replicates, results[:2], replicates, study.trials):
+        study.tell(table)
+    assert list(study.trials["state"]) == ["done", "done", "pending", "done", "done"]
+    before = study.trials
+    with pytest.raises(EmulantError, match="already has"):
+        study.tell(results[::-1].assign(y=7.0))
+    with pytest.raises(EmulantError, match="no trial 9"):
+        study.tell({"trial": [3, 9], "y": [1, 2]})
+    pd.testing.assert_frame_equal(study.trials, before)
+    study.tell({"trial": 1, "y": 7.0}, replace=True)
+    assert Study(file).trials["y"][0] == 7
+
+
+def test_a_sheet_as_a_chemist_returns_it(file):
+    rows = Study(file).ask(4)
+    cells = [
+        f"{row.trial};{row.a:.5f};{row.b:.5f};{y};fine"
+        for row, y in zip(rows.itertuples(), [1.5, "", "Failed", "NaN"], strict=True)
+    ]
+    sheet = file.with_name("results.csv")
+    sheet.write_text("\r\n".join(["\ufeffTrial;A;B; Y ;remark", *cells]).replace(".", ","))
+    assert Study(file).tell(sheet) == (1, 2, 0, 0, 1)
+    assert list(Study(file).trials["state"]) == ["done", "pending", "failed", "failed"]
+    pd.testing.assert_series_equal(Study(file).trials["a"], rows["a"], check_exact=True)
+
+
+def test_inputs_as_really_used_are_kept_and_a_scrambled_sheet_is_refused(file):
+    study = Study(file)
+    rows = measured(study.ask(2))
+    with pytest.raises(EmulantError, match="sorted"):
+        study.tell(rows.assign(trial=[2, 1]))
+    with pytest.warns(EmulantWarning, match="differ"):
+        study.tell(rows[:1].assign(a=0.125))
+    assert study.trials["a"][0] == 0.125
+
+
+def test_a_pool_gives_only_its_own_rows_and_soon_its_best(tmp_path):
+    pool = emulant.design({"a": (0, 1), "b": (0, 1), "salt": emulant.Choice(["NA", "K"])}, 300)
+    pool.to_csv(tmp_path / "pool.csv", index=False)
+    (tmp_path / "study.toml").write_text('pool = "pool.csv"\n[outputs]\ny = { goal = "minimize" }')
+    study = Study(tmp_path / "study.toml")
+    for _ in range(25):
+        study.tell(measured(study.ask()))
+    assert len(study.trials.merge(pool)) == 25
+    assert study.result().fun == measured(pool)["y"].min()
+
+
+def test_the_commands_keep_choices_as_text_and_save_an_emulator(file):
+    choices = ["a; rm x", "=1+1", "<b>", "007", "1.50"]
+    file.write_text(
+        TWO.replace("[outputs]", f"c = {{ choices = {choices} }}\n[outputs]").replace(
+            "low = 0,", "low = 1e-3, log = true,", 1
+        )
+    )
+    sheet = file.with_name("next.csv")
+    assert command("ask", file, "-n", 8, "-o", sheet).returncode == 0
+    rows = pd.read_csv(sheet, dtype={"c": str})
+    assert set(rows["c"]) == {*choices, "'=1+1"} - {"=1+1"}
+    measured(rows).to_csv(sheet, index=False)
+    assert "not been told" in command("ask", file, "-o", sheet).stderr
+    assert json.loads(command("tell", file, sheet, "--json").stdout)["done"] == 8
+    listed = pd.read_csv(io.StringIO(command("trials", file).stdout))
+    assert list(listed) == ["trial", "state", "a", "b", "c", "y"]
+    assert set(Study(file).trials["c"]) == set(choices)
+    assert "best" in command("status", file, "-o", file.with_name("model.emu")).stdout
+    assert emulant.load(file.with_name("model.emu")).inputs == ["a", "b", "c"]
+
+
+def test_eight_writers_at_once(file):
+    rows = measured(Study(file, initial=16).ask(16))
+    for index in range(8):
+        rows[2 * index : 2 * index + 4].to_csv(file.with_name(f"{index}.csv"), index=False)
+    writers = [start("tell", file, file.with_name(f"{index}.csv"), "--json") for index in range(8)]
+    assert sum(json.loads(writer.communicate()[0])["told"]["done"] for writer in writers) == 16
+    np.testing.assert_allclose(Study(file).trials["y"], rows["y"])
+
+
+def test_listing_and_telling_do_not_import_jax(file):
+    script = (
+        f"import emulant, sys; study = emulant.Study({str(file)!r}); study.tell(dict(a=1, b=1, y=1));"
+        " study.result(); sys.exit('jax' in sys.modules)"
+    )
+    assert subprocess.call([sys.executable, "-c", script]) == 0
+
+
+def test_a_newer_foreign_or_damaged_database_is_refused(file):
+    Study(file).ask()
+    database = file.with_suffix(".db")
+    for statement, cause in (("user_version = 2", "Upgrade"), ("application_id = 7", "another program")):
+        with sqlite3.connect(database) as connection:
+            connection.execute(f"PRAGMA {statement}")
+        with pytest.raises(EmulantError, match=cause):
+            Study(file).ask()
+    database.write_bytes(b"not a database" * 100)
+    with pytest.raises(EmulantError, match="damaged"):
+        Study(file).ask()
+
+
+def test_a_database_of_schema_1_opens(file):
+    with sqlite3.connect(file.with_suffix(".db")) as connection:
+        connection.executescript((Path(__file__).parent / "fixtures" / "study-1.sql").read_text())
+    study = Study(file)
+    assert list(study.trials["state"]) == ["done"] * 6 + ["failed", "pending"]
+    np.testing.assert_allclose(study.trials["y"][:6], measured(study.trials)["y"][:6])
+    assert list(study.ask()["trial"]) == [9]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "cause"),
+    [
+        ("a = {", "trial = {", "clashes"),
+        ("y = {", "a = {", "clashes"),
+        ("goal =", "gaol =", "Did you mean 'goal'"),
+        ("low = 0, high = 1", "low = 2, high = 1", "inputs.a: low"),
+        ("low = 0, high = 1", "low = 0", "Give low and high"),
+        ("[inputs]", 'acquisition = "ivr"\n[inputs]', "must be one of"),
+        ("[inputs]", 'cost = "hours"\n[inputs]', "cost must be"),
+        ("[inputs]", '[simulator]\ncommand = "solve {a}"\n[inputs]', "list of arguments"),
+        (
+            "[inputs]",
+            '[simulator]\ncommand = ["a"]\nresults = "../out.csv"\n[inputs]',
+            "inside the trial's folder",
+        ),
+    ],
+)
+def test_a_faulty_file_names_the_cause(file, old, new, cause):
+    file.write_text(TWO.replace(old, new, 1))
+    with pytest.raises(EmulantError, match=cause):
+        Study(file).ask()
