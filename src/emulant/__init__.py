@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from emulant.gp.exact import ExactGP as ExactGP
     from emulant.gp.sparse import SparseGP as SparseGP
     from emulant.space.variables import Choice as Choice
+    from emulant.space.variables import Fidelity as Fidelity
     from emulant.space.variables import Integer as Integer
     from emulant.space.variables import Real as Real
 
@@ -44,6 +45,7 @@ _HOMES = {
     "EmulantWarning": "errors",
     "ExactGP": "gp.exact",
     "Choice": "space.variables",
+    "Fidelity": "space.variables",
     "Integer": "space.variables",
     "Real": "space.variables",
     "Study": "api.study",

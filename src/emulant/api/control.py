@@ -13,7 +13,14 @@ from emulant.api.dynamics import DynamicsModel
 from emulant.api.kernel_names import parse_kernel
 from emulant.api.progress import progress_bar, trial_line
 from emulant.api.run import ControlRun, ControlVerdict
-from emulant.api.task import checked_task, make_plant, resumed_trials, start_observations, state_bounds
+from emulant.api.task import (
+    cheap_source,
+    checked_task,
+    make_plant,
+    resumed_trials,
+    start_observations,
+    state_bounds,
+)
 from emulant.control.assessment import assess
 from emulant.control.designer import Designer
 from emulant.control.guided import GuidedSearch
@@ -26,6 +33,7 @@ from emulant.control.plant import PlantError
 from emulant.control.task import Task
 from emulant.control.tightening import Tightening
 from emulant.dynamics.emulated import Physics
+from emulant.gp.family import KINDS
 from emulant.gp.kernels import Kernel, Matern52
 from emulant.gp.stacking import fit_stacked
 
@@ -53,6 +61,7 @@ def learn_controller(
     state_limits: Mapping[int, tuple[float | None, float | None]] | None = None,
     probability: float = 0.95,
     physics: Physics | None = None,
+    simulator: Any = None,
     horizon: int | None = None,
     kernel: str | Kernel = "linear + rbf",
     model: str = "sparse",
@@ -81,14 +90,16 @@ def learn_controller(
         probability: The chance that a whole episode of the final controller stays within those.
         physics: physics(observation, action), a rough next observation written with jax.numpy. The model
             learns only what it misses.
+        simulator: A cheap, imperfect version of the plant: an environment or its id, which is run freely,
+            or a list of its recordings, each (observations, actions). The trials correct it.
         horizon: Steps to look ahead. By default, from the plant's pace.
         kernel: The kernel of the dynamics.
-        model: "sparse", or "exact", which slows as the data grows.
+        model: "sparse", "svgp", "deep", or "exact", which slows as the data grows.
         resume: An earlier run, whose trials count towards `trials` and are not repeated.
         verbose: Show progress, and a line for each trial, on standard error.
     """
     check_choice("method", method, _DESIGNERS)
-    check_choice("model", model, ("sparse", "exact"))
+    check_choice("model", model, KINDS)
     check_count("trials", trials)
     check_count("seed", seed, least=0)
     plant = make_plant(env, action_limits, rate_limit)
@@ -99,11 +110,12 @@ def learn_controller(
         plant,
     )
     done = resumed_trials(resume, plant)
+    stand_in, recordings = cheap_source(simulator, plant)
     rng = np.random.default_rng([seed, len(done)])
-    changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), exact=model == "exact")
-    modeller = Modeller(plant, task, changes, functools.partial(fit_stacked, kernel=Matern52()))
+    changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), kind=model)
+    modeller = Modeller(plant, task, changes, functools.partial(fit_stacked, kernel=Matern52()), recordings)
     tightening = Tightening(_DESIGNERS[method](policy), bounds, probability)
-    learner = Learner(modeller, tightening, start_observations(starts, plant, rng), rng, done)
+    learner = Learner(modeller, tightening, start_observations(starts, plant, rng), rng, done, stand_in)
     try:
         _learn(learner, trials, verbose)
         verdict = _verdict(learner)

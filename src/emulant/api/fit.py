@@ -1,24 +1,32 @@
 """`emulant.fit`: from a table to a model and its verdict."""
 
+import dataclasses
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emulant.api.checks import check_choice, check_count, check_traceable
-from emulant.api.columns import MAX_INPUTS, Column, Schema, as_table, check_pairing, find_column, holds_labels
+from emulant.api.checks import check_count
+from emulant.api.columns import (
+    MAX_INPUTS,
+    Column,
+    Schema,
+    as_table,
+    check_pairing,
+    find_column,
+    holds_labels,
+    numbers,
+)
+from emulant.api.fields import LEAST_OUTPUTS, MOST_COMPONENTS, Basis, FieldModel
 from emulant.api.kernel_names import on_expanded_columns, parse_kernel
 from emulant.api.model import Model
-from emulant.api.support import Support
-from emulant.api.verdict import OutputVerdict, TableVerdict
-from emulant.core.transforms import PriorMean, Transformed, varies
+from emulant.api.output_fitter import OutputFitter
+from emulant.api.verdict import TableVerdict
+from emulant.core.emulator import Moments
+from emulant.core.transforms import varies
 from emulant.errors import EmulantError
-from emulant.gp.fitting import Fit, fit_gp
 from emulant.gp.kernels import Kernel
-from emulant.gp.sparse import SparseGP
-
-_MOST_EXACT_ROWS = 10_000
 
 
 def fit(
@@ -27,6 +35,9 @@ def fit(
     *,
     kernel: str | Kernel = "auto",
     model: str = "auto",
+    fidelity: Any = None,
+    likelihood: str = "gaussian",
+    basis: bool | None = None,
     mean: str | Callable[[Any], Any] = "constant",
     warp: bool = True,
     categorical: Sequence[str | int] = (),
@@ -41,7 +52,13 @@ def fit(
         y: Outputs, (rows,) or (rows, outputs). Empty cells are left out for that output.
         kernel: "auto" to choose from the evidence; names such as "matern52" or "rbf * periodic + linear";
             or an object from `emulant.kernels`, whose settings, in X's units, start the fit.
-        model: "exact", "sparse", or "auto": exact up to 10,000 rows.
+        model: "exact", "sparse", "svgp", "deep", or "auto": exact up to 10,000 rows, sparse up to 100,000,
+            and SVGP beyond. With `fidelity`: "linear", "nonlinear", "deep", or "auto" to choose.
+        fidelity: Each row's level, as numbers or as the name of a column of X. The highest is predicted.
+        likelihood: "gaussian"; or, by SVGP, "student" for outliers, "bernoulli" for outputs that are 0 or 1,
+            and "heteroscedastic" for noise that depends on the inputs.
+        basis: Whether the outputs share a few components, as a curve's points do. By default they do where
+            there are 20 or more, or 200 with `fidelity`, and that holds.
         mean: What predictions return to away from the data: "constant", "linear", or a function of one
             row of inputs, written with jax.numpy, that gives that row's outputs.
         warp: Whether an output may be transformed towards its logarithm, where the evidence favours that.
@@ -50,13 +67,11 @@ def fit(
         seed: Chooses the folds, and the subsets of a large table.
         verbose: Print the verdict to standard error. If False, notes on the data become warnings.
     """
-    check_choice("model", model, ("auto", "exact", "sparse"))
     check_count("inducing", inducing)
     check_count("seed", seed, least=0)
-    if not callable(mean):
-        check_choice("mean", mean, ("constant", "linear"))
     check_pairing(X, y)
     notes: list[str] = []
+    X, levels = _levels(X, fidelity)
     table, schema = _schema(X, y, categorical, notes)
     parsed, index = schema.parse(table)
     x, values = schema.expand(parsed), schema.parse_outputs(y, len(parsed))
@@ -66,30 +81,73 @@ def fit(
         if not moves
     ]
     chosen = None if kernel == "auto" else on_expanded_columns(parse_kernel(kernel), schema)
+    fitter = OutputFitter(x, index, levels, model, chosen, likelihood, mean, warp, inducing, seed, notes)
+    shared = _shared_basis(values, basis, fitter)
+    row_word = "line" if index.name == "line" else "row"
+    if shared is not None:
+        fitted: Model = _field_model(schema, values, shared, fitter, row_word)
+    else:
+        parts = [fitter.fit(name, values, position) for position, name in enumerate(schema.outputs)]
+        emulators, supports, verdicts, _ = zip(*parts, strict=True)
+        fitted = Model(schema, emulators, supports, TableVerdict(verdicts, tuple(notes), row_word))
+    fitted.verdict.announce(verbose)
+    return fitted
 
-    parts = []
-    for position, name in enumerate(schema.outputs):
-        rows = _usable_rows(name, x, values[:, position], notes)
-        sparse = model == "sparse" or (model == "auto" and len(rows) > _MOST_EXACT_ROWS)
-        prior_mean = PriorMean(mean, position) if callable(mean) else None
-        targets = values[rows, position] - (
-            0.0 if prior_mean is None else _checked_mean(prior_mean, x[rows], len(schema.outputs))
-        )
-        fitted = fit_gp(
-            x[rows],
-            targets,
-            kernel=chosen,
-            trend=mean == "linear",
-            warp=warp,
-            inducing=inducing if sparse else None,
-            seed=seed,
-        )
-        parts.append(_labelled(name, fitted, prior_mean, x[rows], targets, index[rows]))
 
-    emulators, supports, verdicts = zip(*parts, strict=True)
-    verdict = TableVerdict(verdicts, tuple(notes), "line" if index.name == "line" else "row")
-    verdict.announce(verbose)
-    return Model(schema, emulators, supports, verdict)
+def _levels(X: Any, fidelity: Any) -> tuple[Any, np.ndarray | None]:
+    """The inputs without the fidelity's column, and each row's level."""
+    if fidelity is None:
+        return X, None
+    table, named = as_table(X, "X", "x")
+    if isinstance(fidelity, str):
+        name = find_column(fidelity, table)
+        rest = table.drop(columns=name)
+        return rest if named else rest.to_numpy(), numbers(table[name])
+    check_pairing(X, fidelity)
+    levels = as_table(fidelity, "fidelity", "fidelity")[0]
+    if levels.shape != (len(table), 1):
+        raise EmulantError(
+            f"fidelity has shape {levels.shape}. Give a number for each of X's {len(table)} rows."
+        )
+    return X, numbers(levels.iloc[:, 0])
+
+
+def _shared_basis(values: np.ndarray, wanted: bool | None, fitter: OutputFitter) -> Basis | None:
+    possible = not np.isnan(values).any() and fitter.likelihood == "gaussian" and not callable(fitter.mean)
+    if wanted and not possible:
+        raise EmulantError("A basis needs every output in every row, Gaussian noise and no mean function.")
+    # Fidelities often differ on only part of a curve, which a model for each point can tell.
+    least = LEAST_OUTPUTS * (1 if fitter.levels is None else 10)
+    if not (wanted or (wanted is None and possible and values.shape[1] >= least)):
+        return None
+    basis = Basis.of(values)
+    return basis if wanted or basis.suits(values) else None
+
+
+def _field_model(
+    schema: Schema, values: np.ndarray, basis: Basis, fitter: OutputFitter, row_word: str
+) -> Model:
+    """Components are added until what is left is slight beside the errors in those so far."""
+    scores, parts, error = basis.scores(values), [], 0.0
+    quiet = dataclasses.replace(fitter, warp=False, notes=[])
+    for position in range(min(scores.shape[1], MOST_COMPONENTS)):
+        parts.append(quiet.fit(f"component {position + 1}", scores, position))
+        error += parts[-1].verdict.rmse ** 2
+        if scores[:, position + 1 :].var(axis=0).sum() < 0.01 * error:
+            break
+    emulators, supports, verdicts, held_out = zip(*parts, strict=True)
+    names = tuple(verdict.name for verdict in verdicts)
+    inner = dataclasses.replace(schema, outputs=names, flat_output=False, pandas_output=False)
+    basis, table = basis.cut(len(parts), values), pd.concat(held_out, axis=1, join="inner")
+    rows, words = table.index.to_numpy(), f"{len(parts)} shared components; the first: {verdicts[0].model}"
+    moments = Moments(*(table[[field]].to_numpy() for field in Moments._fields))
+    outputs = basis.verdicts(
+        schema.outputs, words, verdicts[0].method, moments, values[rows], fitter.index[rows]
+    )
+    verdict = TableVerdict(
+        outputs, (*fitter.notes, *(note for note in quiet.notes if repr(names[0]) in note)), row_word
+    )
+    return FieldModel(schema, Model(inner, emulators, supports, TableVerdict(verdicts)), basis, verdict)
 
 
 def _schema(
@@ -132,53 +190,3 @@ def _schema(
         np.ndim(y) == 1,
         isinstance(y, pd.Series | pd.DataFrame | dict),
     )
-
-
-def _usable_rows(name: str, x: np.ndarray, y: np.ndarray, notes: list[str]) -> np.ndarray:
-    rows = np.flatnonzero(~np.isnan(y))
-    if not len(rows):
-        raise EmulantError(f"The output {name!r} has no values. Fill it in, or leave it out.")
-    if len(rows) < len(y):
-        notes.append(
-            f"{len(y) - len(rows)} of {len(y)} rows have no value of {name!r}, and are left out for it."
-        )
-    if not varies(y[rows]):
-        notes.append(f"{name!r} never changes, so its intervals rest on its size alone.")
-    # Replicates that agree to the last digit are one result. Counted twice, they would rule out noise.
-    _, first, group = np.unique(
-        np.ascontiguousarray(x[rows] + 0.0).view(f"V{8 * x.shape[1]}"), return_index=True, return_inverse=True
-    )
-    group = group.ravel()
-    disagree = np.bincount(group, y[rows] != y[rows][first][group]) > 0
-    kept = disagree[group] | (first[group] == np.arange(len(rows)))
-    if not kept.all():
-        notes.append(
-            f"{np.sum(~kept)} rows repeat another's inputs and its {name!r} exactly, and count once."
-        )
-    return rows[kept]
-
-
-def _checked_mean(prior_mean: PriorMean, x: np.ndarray, outputs: int) -> np.ndarray:
-    check_traceable("mean", prior_mean.function, [x[0]], outputs)
-    values = np.asarray(prior_mean(x))
-    if not np.isfinite(values).all():
-        raise EmulantError(
-            f"The mean function is not finite at the inputs {x[np.argmin(np.isfinite(values))]}. Make it"
-            " finite there."
-        )
-    return values
-
-
-def _labelled(
-    name: str, fitted: Fit, prior_mean: PriorMean | None, x: np.ndarray, y: np.ndarray, labels: pd.Index
-) -> tuple[Transformed, Support, OutputVerdict]:
-    latent, inputs, output = fitted.emulator.latent, fitted.emulator.inputs, fitted.emulator.output
-    words = f"{'sparse' if isinstance(latent, SparseGP) else 'exact'} GP, {fitted.kernel.describe()}"
-    if output.strength is not None:
-        words += "; output warped" + (
-            " towards its logarithm" if output.strength > 0 else " to stretch its high end"
-        )
-    method = "leave-one-out with refits" if fitted.refitted else "leave-one-out"
-    verdict = OutputVerdict.of(name, words, method, output, fitted.held_out, y, labels)
-    support = Support.of(x, y, np.sqrt(output.moments(fitted.held_out).variance))
-    return Transformed(latent, inputs, output, prior_mean), support, verdict

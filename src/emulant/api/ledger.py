@@ -4,7 +4,7 @@ They are stored by name and in the user's units, so a study's bounds, choices an
 """
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 import pandas as pd
@@ -12,7 +12,7 @@ import pandas as pd
 from emulant.api.study_file import Plan
 from emulant.decide.history import History
 from emulant.errors import EmulantError
-from emulant.space.variables import Choice, Variable
+from emulant.space.variables import Choice, Fidelity, Variable
 from emulant.trials.records import Trial
 
 
@@ -59,15 +59,22 @@ class Ledger:
                     f"The trials have an input {min(dropped)!r} that the study no longer lists. Put it back,"
                     " with `fixed` to hold it, or give the study's file a new name to start afresh."
                 )
-            cost = trial.outputs.get(self._plan.settings.cost or "")
-            cost = trial.seconds if cost is None and self._plan.settings.cost == "seconds" else cost
+            numbers = [self._number(trial, name, part) for name, part in self._variables.items()]
             row = [
-                *(self._number(trial, name, part) for name, part in self._variables.items()),
+                *numbers,
                 *(trial.outputs.get(name) for name in self._plan.outputs),
-                cost if trial.state == "done" else None,
+                self._cost(trial, numbers),
             ]
             known = self._rows[trial.number] = trial, np.array(row, float)
         return known[1]
+
+    def _cost(self, trial: Trial, numbers: list[float]) -> float | None:
+        name, space = self._plan.settings.cost, self._plan.space
+        if space.fidelity is not None and (stated := cast(Fidelity, space.parts[space.fidelity]).costs):
+            return stated[int(numbers[space.fidelity])]
+        if trial.state != "done" or (name is None and space.fidelity is None):
+            return None
+        return trial.outputs.get(name) if name in self._plan.outputs else trial.seconds
 
     def numbers(self, trial: Trial) -> np.ndarray:
         return self._row(trial)[: len(self._variables)]

@@ -22,6 +22,7 @@ def minimize(
     *,
     outputs: dict[str, dict[str, Any]] | None = None,
     earlier: Any = None,
+    max_cost: float | None = None,
     workers: int | None = None,
     executor: Executor | None = None,
     verbose: bool = False,
@@ -36,6 +37,7 @@ def minimize(
         outputs: As in a study's file, where `f` returns several, in this order or in a dict:
             `{"mass": {"goal": "minimize"}, "stress": {"max": 250}}`. By default there is one, named y.
         earlier: A table of runs already made, which do not count against the budget.
+        max_cost: Also stop at this total cost, by the fidelities' costs or the `cost` setting.
         workers: Evaluations at a time, each in a process of its own.
         **settings: Those of `Study`, such as `seed`, `constraints`, `acquisition`, `model` and `database`.
     """
@@ -44,7 +46,7 @@ def minimize(
     study = Study(space=space, outputs=outputs or {name: {"goal": "minimize"}}, **settings)
     told = study.tell(earlier) if earlier is not None else None
     budget += told.imported + told.known if told else 0
-    result = study.run(budget, f, workers=workers, executor=executor, verbose=verbose)
+    result = study.run(budget, f, workers=workers, executor=executor, max_cost=max_cost, verbose=verbose)
     if not result.counts["done"]:
         raise EmulantError(f"Every evaluation failed. The last: {list(study.failures.values())[-1]}")
     return result

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Iterable
-from typing import Any, cast
+from typing import Any
 
 import jax
 import jax.numpy as jnp
@@ -21,8 +21,6 @@ from emulant.core.emulator import Function
 from emulant.core.linalg import THREADED_ROWS
 from emulant.core.transforms import Transformed
 from emulant.errors import EmulantError
-from emulant.gp.exact import ExactGP
-from emulant.gp.sparse import SparseGP
 
 _CHUNK_ROWS = 1024
 _BLAS_ROWS = 1000  # tables often have a round length, which then needs no padding
@@ -102,30 +100,30 @@ class Model(Saveable):
 
         return np.stack([apply(function) for function in functions], axis=1)
 
+    def fields(self, parsed: np.ndarray) -> np.ndarray:
+        """(rows, outputs, the fields of a `Prediction`)."""
+        # A small model does best as one compiled piece on each core. A large one spends its time in BLAS.
+        if all(len(getattr(emulator.latent, "whitener", ())) < THREADED_ROWS for emulator in self.emulators):
+            return self._map(_compiled_predictors(self), parsed, threads=True)
+        pairs = zip(self.emulators, self.supports, strict=True)
+        return self._map([functools.partial(_predict_eagerly, *pair) for pair in pairs], parsed)
+
+    def _labelled(self, fields: Iterable[np.ndarray], outside: Any, index: pd.Index) -> Prediction:
+        mean, sd, low, high, latent_sd = (self.schema.label(field, index) for field in fields)
+        flags = pd.Series(outside, index, name="extrapolating") if self.schema.pandas_output else outside
+        return Prediction(mean, sd, low, high, latent_sd, flags)
+
     def predict(self, X: Any) -> Prediction:
         parsed, index = self.schema.parse(X)
-        pairs = zip(self.emulators, self.supports, strict=True)
-        # A small model does best as one compiled piece on each core. A large one spends its time in BLAS.
-        small = (
-            max(len(cast(ExactGP | SparseGP, emulator.latent).weights) for emulator in self.emulators)
-            < THREADED_ROWS
-        )
-        functions = (
-            _compiled_predictors(self)
-            if small
-            else [functools.partial(_predict_eagerly, *pair) for pair in pairs]
-        )
-        results = self._map(functions, parsed, threads=small)
-        mean, sd, low, high, latent_sd = (
-            self.schema.label(results[:, :, field], index) for field in range(5)
-        )
-        flags: Any = results[:, :, 5].any(axis=1)
-        flags = pd.Series(flags, index, name="extrapolating") if self.schema.pandas_output else flags
-        return Prediction(mean, sd, low, high, latent_sd, flags)
+        *fields, outside = np.moveaxis(self.fields(parsed), 2, 0)
+        return self._labelled(fields, outside.any(axis=1), index)
 
     def annotate(self, table: pd.DataFrame) -> pd.DataFrame:
         """The table, with COL_mean, COL_sd, COL_low and COL_high for each output, and `extrapolating`."""
         return annotated(table, self.outputs, self.predict)
+
+    def _slopes(self, parsed: np.ndarray) -> np.ndarray:
+        return self._map((for_chunks(_mean_gradient, emulator) for emulator in self.emulators), parsed)
 
     def gradient(self, X: Any) -> Any:
         """The slope of the predicted mean along each input: (rows, inputs), or (rows, outputs, inputs).
@@ -133,8 +131,9 @@ class Model(Saveable):
         A categorical input has none, and gets NaN.
         """
         parsed, index = self.schema.parse(X)
-        slopes = self._map((for_chunks(_mean_gradient, emulator) for emulator in self.emulators), parsed)
-        slopes = slopes[:, :, [self.schema.positions(position)[0] for position in range(len(self.inputs))]]
+        slopes = self._slopes(parsed)[
+            :, :, [self.schema.positions(position)[0] for position in range(len(self.inputs))]
+        ]
         slopes[:, :, [column.categories is not None for column in self.schema.inputs]] = np.nan
         if not self.schema.pandas_output:
             return slopes[:, 0] if self.schema.flat_output else slopes
@@ -157,11 +156,14 @@ class Model(Saveable):
             self._map((for_chunks(_evaluate, function) for function in functions), parsed), index
         )
 
+    def _outputs_of(self, X: Any, y: Any) -> np.ndarray:
+        check_pairing(X, y)
+        return self.schema.parse_outputs(y, len(self.schema.parse(X)[0]))
+
     def _observed(self, X: Any, y: Any) -> list[tuple[np.ndarray, np.ndarray, pd.Index]]:
         """For each output, the rows that have a value for it."""
-        check_pairing(X, y)
         parsed, index = self.schema.parse(X)
-        x, values = self.schema.expand(parsed), self.schema.parse_outputs(y, len(parsed))
+        x, values = self.schema.expand(parsed), self._outputs_of(X, y)
         return [
             (x[rows], column[rows], index[rows])
             for column, rows in zip(values.T, ~np.isnan(values.T), strict=True)
@@ -181,8 +183,9 @@ class Model(Saveable):
 
     def validate(self, X: Any = None, y: Any = None) -> TableVerdict:
         """Held-out error, interval coverage and outlying rows: of the fitted rows, or of a test set."""
-        if X is None and y is None:
-            return self.verdict
+        return self.verdict if X is None and y is None else TableVerdict(self._tested(X, y))
+
+    def _tested(self, X: Any, y: Any) -> tuple[OutputVerdict, ...]:
         verdicts = []
         for fitted, emulator, (x, values, labels) in zip(
             self.verdict.outputs, self.emulators, self._observed(X, y), strict=True
@@ -196,7 +199,7 @@ class Model(Saveable):
                     fitted.name, fitted.model, "test set", emulator.output, latent, residuals, labels
                 )
             )
-        return TableVerdict(tuple(verdicts))
+        return tuple(verdicts)
 
     def __repr__(self) -> str:
         return f"Model of {', '.join(self.outputs)} from {', '.join(self.inputs)}\n{self.verdict}"

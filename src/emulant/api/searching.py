@@ -1,6 +1,7 @@
 """From a study's settings to its search. Importing this loads JAX, which `tell` and `trials` do without."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any
 
@@ -17,8 +18,10 @@ from emulant.decide.search import Search, initial_size
 from emulant.decide.situation import Memory, Models
 from emulant.errors import EmulantError
 from emulant.gp import sequential
+from emulant.gp.family import KINDS
 
-_MODELS = {"auto": sequential.regress, "exact": sequential.regress}
+_MODELS: dict[str, Any] = {kind: functools.partial(sequential.regress_as, kind) for kind in KINDS}
+_MODELS |= dict.fromkeys(("auto", "exact"), sequential.regress)
 
 
 class _Foreign(Predictor):
@@ -81,12 +84,19 @@ def _rule(plan: Plan) -> tuple[Any, bool]:
 def search_for(plan: Plan) -> Search:
     settings = plan.settings
     given = _refitted(settings.model) if hasattr(settings.model, "get_params") else settings.model
-    if not callable(given):
+    if plan.space.fidelity is not None:
+        check_choice("With a fidelity, the model", given, ("auto", "linear"))
+        given = "auto"
+    elif not callable(given):
         check_choice("model", given, _MODELS)
     rule, traced = _rule(plan)
     return Search(
         plan.targets,
-        Models(_OwnModel(given) if callable(given) else _MODELS[given], sequential.classify),
+        Models(
+            _OwnModel(given) if callable(given) else _MODELS[given],
+            sequential.regress_levels,
+            sequential.classify,
+        ),
         rule,
         settings.design,
         settings.initial or initial_size(plan.space),

@@ -11,6 +11,7 @@ from emulant.api import (
     controller,
     design,
     dynamics,
+    fields,
     logs,
     model,
     plant_model,
@@ -22,7 +23,7 @@ from emulant.api import (
 from emulant.api.linear import LinearModel
 from emulant.api.saving import Saveable
 from emulant.control import endings, learning, limits, mpc, objective, policies, regulator
-from emulant.core import emulator, transforms
+from emulant.core import composition, emulator, transforms
 from emulant.dynamics import coordinates, emulated, interface, statespace
 from emulant.dynamics.linear import LinearDynamics
 from emulant.errors import EmulantError
@@ -49,6 +50,15 @@ _TYPES: dict[str, type] = {
     "matern32": kernels.Matern32,
     "matern52": kernels.Matern52,
     "layered": kernels.Layered,
+    "sheared": kernels.Sheared,
+    "levels": kernels.Levels,
+    "varying_noise": kernels.VaryingNoise,
+    "chance": transforms.Chance,
+    "composed": composition.Composed,
+    "corrected": composition.Corrected,
+    "at_level": composition.AtLevel,
+    "field_model": fields.FieldModel,
+    "basis": fields.Basis,
     "periodic": kernels.Periodic,
     "linear": kernels.Linear,
     "constant": kernels.Constant,

@@ -20,7 +20,7 @@ from emulant.api.telling import Teller, Told, read_results
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.space.designs import Exhausted
 from emulant.space.space import Space
-from emulant.space.variables import Choice
+from emulant.space.variables import Choice, Fidelity
 from emulant.trials.coordinator import Coordinator, Job
 from emulant.trials.executors import Inline, Processes, dask_executor
 from emulant.trials.jobs import FunctionJob
@@ -33,6 +33,7 @@ if TYPE_CHECKING:
     from emulant.decide.situation import Situation
 
 _MOST_AT_ONCE = 1000
+_CLOSING = 0.8  # of a budget
 
 
 class Study:
@@ -85,12 +86,12 @@ class Study:
     def _situation(self) -> "Situation | None":
         history = self._ledger.history(self._store.trials())
         situation = self._search.situation(self.space, history, self._store.recall())
-        return situation if self._search.has_model(situation.history) else None
+        return situation if self._search.has_model(situation) else None
 
-    def _propose(self, space: Space) -> Trial:
+    def _propose(self, space: Space, closing: bool = False) -> Trial:
         with self._store.writing():
             memory, history = self._store.recall(), self._ledger.history(self._store.trials())
-            row = self._search.next_row(space, history, memory)
+            row = self._search.next_row(space, history, memory, closing)
             self._store.remember(memory)
             return self._store.add(self._ledger.stored(row))
 
@@ -129,6 +130,7 @@ class Study:
         workers: int | None = None,
         executor: Executor | None = None,
         scheduler: str | None = None,
+        max_cost: float | None = None,
         retry_failed: bool = False,
         verbose: bool = True,
     ) -> StudyResult:
@@ -138,10 +140,15 @@ class Study:
             workers: Trials at a time: by default one, or as many as the executor or the cluster has threads.
             executor: Any `concurrent.futures` executor. By default, local processes.
             scheduler: The address of a Dask scheduler.
+            max_cost: Start no trial once this much is spent, by the study's `cost` or its fidelities'.
             retry_failed: Run the failed trials again first, as after mending the simulator.
         """
         check_count("budget", budget, least=0, most=MAX_TRIALS)
         check_count("workers", 1 if workers is None else workers, most=_MOST_AT_ONCE)
+        if max_cost is not None and not max_cost > 0:
+            raise EmulantError(f"The limit on cost must be above zero, not {max_cost}.")
+        if max_cost is not None and self.plan.settings.cost is None and self.space.fidelity is None:
+            raise EmulantError("A limit on cost needs the study's `cost`: \"seconds\", or an output's name.")
         job_for = self._jobs(function)
         with contextlib.ExitStack() as stack:
             stack.enter_context(self._store.coordinating())
@@ -161,7 +168,12 @@ class Study:
                             Trial(trial.number, "pending", trial.inputs, {}, token=f"{trial.token}+")
                         )
             Coordinator(
-                self._store, self._next_needed, job_for, executor, lambda: workers or threads(), announce
+                self._store,
+                functools.partial(self._next_needed, budget, max_cost),
+                job_for,
+                executor,
+                lambda: workers or threads(),
+                announce,
             ).run(budget)
         return self.result()
 
@@ -176,13 +188,14 @@ class Study:
             function, self.space.argument(self._ledger.values(trial)), self.plan.outputs
         )
 
-    def _next_needed(self) -> Trial | None:
-        if any(target.accuracy for target in self.plan.targets) and is_accurate(
-            self.plan, accuracy_of(self._situation())
-        ):
+    def _next_needed(self, budget: int, max_cost: float | None) -> Trial | None:
+        trials = self._store.trials()
+        spent = 0.0 if max_cost is None else np.nansum(self._ledger.history(trials).costs) / max_cost
+        aimed = any(target.accuracy for target in self.plan.targets)
+        if spent >= 1 or (aimed and is_accurate(self.plan, accuracy_of(self._situation()))):
             return None
         try:
-            return self._propose(self.space)
+            return self._propose(self.space, closing=max(spent, (len(trials) + 1) / budget) > _CLOSING)
         except Exhausted:
             return None
 
@@ -217,7 +230,11 @@ class Study:
         table = self._ledger.table(trials)[self._ledger.history(trials).screened(self.plan.targets).done]
         if table.empty:
             raise EmulantError("No trial has a result yet. Run some, or tell their results.")
-        variables = self.space.variables
+        variables = {
+            name: part for name, part in self.space.variables.items() if not isinstance(part, Fidelity)
+        }
+        if self.space.fidelity is not None:
+            options["fidelity"] = self._ledger.history(trials).numbers[table.index, self.space.fidelity]
         labels = [name for name, part in variables.items() if isinstance(part, Choice)]
         bends = [
             (

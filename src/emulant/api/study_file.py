@@ -20,7 +20,7 @@ from emulant.files.settings import Settings, read_settings
 from emulant.files.tables import match_column, read_table, read_text
 from emulant.space.designs import Method
 from emulant.space.space import Space
-from emulant.space.variables import Choice, Integer, Real, Variable, as_variable
+from emulant.space.variables import Choice, Fidelity, Integer, Real, Variable, as_variable
 from emulant.trials.jobs import Simulator, placeholders
 from emulant.trials.results import Reader
 from emulant.trials.supervisor import OUTPUT
@@ -40,6 +40,8 @@ class InputSettings(Settings):
     integer: bool = False
     choices: list[Label] | None = None
     weights: list[float] | None = None
+    fidelities: list[Label] | None = None
+    costs: list[float] | None = None
     fixed: Label | None = None
     earlier: Label | None = None  # in trials from before it was an input
     mean: float | None = None
@@ -49,10 +51,14 @@ class InputSettings(Settings):
         given = self.model_fields_set - {"earlier"}
         if given == {"fixed"}:
             return as_variable(self.fixed)
+        if self.fidelities is not None and given <= {"fidelities", "costs"}:
+            return Fidelity(self.fidelities, self.costs)
         if self.choices is not None and given <= {"choices", "weights", "fixed"}:
             return Choice(self.choices, self.weights, self.fixed)
-        if given & {"choices", "weights"} or len(given & {"mean", "sd"}) == 1:
-            raise EmulantError("Give choices or a range, but not both; and give mean and sd together.")
+        if given & {"choices", "weights", "fidelities", "costs"} or len(given & {"mean", "sd"}) == 1:
+            raise EmulantError(
+                "Give only one of choices, fidelities and a range; and give mean and sd together."
+            )
         if given - {"log"} == {"mean", "sd"}:
             return Real.following(self._distribution(), self.log)
         if self.low is None or self.high is None:

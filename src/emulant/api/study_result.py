@@ -91,7 +91,9 @@ class Review:
                 None, None, self.table, self.table[:0], *self._design_advice(errors), tuple(notes), errors
             )
         signs = np.array([target.sign for target in self.plan.targets])
-        values = (history.outputs * signs)[:, signs != 0]
+        values = np.where(self.plan.space.at_top(history.numbers)[:, None], history.outputs * signs, np.nan)[
+            :, signs != 0
+        ]
         feasible = np.flatnonzero(history.meets(self.plan.targets) & self.plan.space.allows(history.numbers))
         if not len(feasible):
             none = "No trial is feasible yet: none has a result inside the space and within every limit."
@@ -127,7 +129,10 @@ class Review:
         listing = self.plan.space.listing
         if listing is not None and not unseen(listing, history.numbers[~history.waiting]).any():
             return True, "Stop: the space is exhausted."
-        patience, ended = 10 + 2 * int(np.sum(self.plan.space.counts > 1)), np.flatnonzero(~history.waiting)
+        patience, ended = (
+            10 + 2 * int(np.sum(self.plan.space.counts > 1)),
+            np.flatnonzero(~history.waiting & self.plan.space.at_top(history.numbers)),
+        )
         earlier = values[feasible[feasible <= ended[-patience - 1]]] if len(ended) > patience else values[:0]
         margin = _SLIGHT * np.array([usual_spread(column[~np.isnan(column)]) for column in values.T])
         matched = [

@@ -15,6 +15,7 @@ from emulant.control.learning import Trial
 from emulant.control.plant import Plant
 from emulant.control.policies import LAWS
 from emulant.control.task import Task
+from emulant.dynamics.interface import Trajectory
 from emulant.errors import EmulantError
 
 MAX_STEPS = 100_000
@@ -49,6 +50,38 @@ def make_plant(env: Any, action_limits: Any, rate_limit: Any) -> Plant:
     if not np.all(low <= high) or not (rate is None or np.all(rate > 0)):
         raise EmulantError("action_limits must run from low to high, and rate_limit must be above zero.")
     return Plant(env, (low, high), rate)
+
+
+def cheap_source(simulator: Any, plant: Plant) -> tuple[Plant | None, list[Trajectory]]:
+    """A simulator to run, or its recordings."""
+    sizes = len(plant.observation_low), len(plant.actuator.low)
+    if simulator is None or isinstance(simulator, list | tuple):
+        return None, [_recording(pair, *sizes) for pair in simulator or ()]
+    env = make_environment(simulator) if isinstance(simulator, str) else simulator
+    if env is plant.environment:
+        raise EmulantError(
+            "The simulator is the plant itself, and would be run freely. Give a cheap stand-in."
+        )
+    if Plant.action_count(env) != sizes[1] or env.observation_space.low.size != sizes[0]:
+        raise EmulantError(
+            f"The simulator must have the plant's {sizes[0]} observations and {sizes[1]} actions."
+        )
+    return Plant(env, (plant.actuator.low, plant.actuator.high), plant.actuator.rate), []
+
+
+def _recording(pair: Any, observed: int, acted: int) -> Trajectory:
+    if not isinstance(pair, list | tuple) or len(pair) != 2:
+        raise EmulantError("Give each of the simulator's recordings as a pair, (observations, actions).")
+    observations, actions = (
+        finite_array("observations", pair[0], observed),
+        finite_array("actions", pair[1], acted),
+    )
+    if actions.ndim != 2 or observations.shape[:-1] != (len(actions) + 1,):
+        raise EmulantError(
+            f"A recording needs one more observation than actions, not {observations.shape} and"
+            f" {actions.shape}."
+        )
+    return Trajectory(observations, actions, np.full(len(actions), np.nan))
 
 
 def state_bounds(

@@ -166,7 +166,9 @@ class Teller:
 
     def _import(self, results: Results, rows: list[int]) -> list[str]:
         """Rows with no number end a waiting trial that has their inputs, or else become new trials."""
-        trials = self.store.trials()
+        trials, space = self.store.trials(), self.plan.space
+        if space.fidelity is not None:  # which must not be guessed
+            find_column(list(space.variables)[space.fidelity], results.table)
         waiting = {_keys(self.ledger.numbers(trial)): trial for trial in trials if not trial.ended}
         recorded = collections.Counter(
             self._identity(self.ledger.numbers(trial), trial.outputs) for trial in trials if trial.ended

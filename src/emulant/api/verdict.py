@@ -10,11 +10,11 @@ import pandas as pd
 from scipy.special import ndtri
 
 from emulant.core.emulator import Moments
-from emulant.core.transforms import OutputMap
+from emulant.core.transforms import Chance, OutputMap
 from emulant.errors import EmulantWarning
 
 INTERVAL_WIDTH = float(ndtri(0.975))
-_LISTED_ROWS = 8
+_LISTED_ROWS, _LISTED_OUTPUTS = 8, 19
 
 
 def grade(relative_rmse: float) -> str:
@@ -40,14 +40,14 @@ class OutputVerdict:
         name: str,
         model: str,
         method: str,
-        output: OutputMap,
+        output: OutputMap | Chance,
         latent: Moments,
         y: np.ndarray,
         labels: pd.Index,
     ) -> "OutputVerdict":
         """`latent` predicts the values `y`, from which any prior mean has been taken."""
         physical = output.moments(latent)
-        scores = np.abs(output.to_latent(y) - latent.mean) / np.sqrt(latent.variance + latent.noise)
+        scores = output.surprise(y, latent)
         # Of tables that the model describes rightly, one in a hundred has a row this far out.
         far = np.flatnonzero(scores > ndtri(1 - 0.005 / len(y)))
         outliers = tuple(
@@ -145,9 +145,15 @@ class Verdict(Generic[Part]):
         return {"outputs": outputs, "notes": list(self.notes)}
 
     def __repr__(self) -> str:
+        shown, heading = self.outputs, []
+        if len(shown) > _LISTED_OUTPUTS:
+            ranked = np.argsort(self.relative_rmse)
+            shown = tuple(shown[ranked[place]] for place in (0, len(ranked) // 2, -1))
+            heading = [f"The best, the middling and the worst of {len(ranked):,} outputs:"]
         return "\n".join(
             [
-                *(output.describe(self.row_word) for output in self.outputs),
+                *heading,
+                *(output.describe(self.row_word) for output in shown),
                 *(f"note: {note}" for note in self.notes),
             ]
         )

@@ -71,6 +71,10 @@ def control(
         str | None,
         typer.Option(help="module:function giving a rough next observation from (observation, action)."),
     ] = None,
+    simulator: Annotated[
+        str | None, typer.Option(help="A cheap stand-in for the plant: a Gymnasium id, or module:callable.")
+    ] = None,
+    model: Annotated[str, typer.Option(help="Of the dynamics: sparse, exact, svgp or deep.")] = "sparse",
     evaluate: Annotated[
         int | None, typer.Option(min=0, help=f"Fresh episodes to score on: {_EPISODES}, or 0 with --factory.")
     ] = None,
@@ -100,6 +104,10 @@ def control(
         options: dict[str, Any] = {
             "physics": physics and _imported("--physics", physics),
             "state_limits": dict(map(_state_limit, state_limit or ())),
+            "simulator": (
+                _imported("--simulator", simulator)() if simulator and ":" in simulator else simulator
+            ),
+            "model": model,
             "cost": cost and _imported("--cost", cost),
             "resume": resume and emulant.load(resume),
         }

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import emulant
-from emulant.cli import control, export, logs, studies, tables
+from emulant.cli import control, demo, export, logs, studies, tables
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -26,6 +26,7 @@ app.command()(studies.tell)
 app.command()(studies.trials)
 app.command()(studies.status)
 app.command()(export.export)
+app.command()(demo.demo)
 
 
 def _show_version(wanted: bool) -> None:

@@ -57,6 +57,7 @@ def run(
         int | None, typer.Option(help="Trials at a time: one, or a cluster's threads.")
     ] = None,
     scheduler: Annotated[str | None, typer.Option(help="The address of a Dask scheduler.")] = None,
+    max_cost: Annotated[float | None, typer.Option(help="Also stop at this total cost.")] = None,
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the failed trials again.")
     ] = False,
@@ -67,7 +68,9 @@ def run(
     opened = _open(study, output)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
-        result = opened.run(budget, workers=workers, scheduler=scheduler, retry_failed=retry_failed)
+        result = opened.run(
+            budget, workers=workers, scheduler=scheduler, max_cost=max_cost, retry_failed=retry_failed
+        )
     except KeyboardInterrupt:
         print("Stopped. Every finished trial is kept, and the same command resumes.", file=sys.stderr)
         raise typer.Exit(130) from None

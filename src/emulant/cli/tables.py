@@ -35,7 +35,15 @@ def fit(
         Path | None, typer.Option("--output", "-o", help="Where to save the model (.emu).")
     ] = None,
     kernel: Annotated[str, typer.Option(help="Such as matern52, or 'rbf * periodic + linear'.")] = "auto",
-    model: Annotated[str, typer.Option(help="exact, sparse, or auto.")] = "auto",
+    model: Annotated[
+        str, typer.Option(help="exact, sparse, svgp or deep; with --fidelity, linear, nonlinear or deep.")
+    ] = "auto",
+    fidelity: Annotated[
+        str | None, typer.Option(help="A column of levels, of which the highest is predicted.")
+    ] = None,
+    likelihood: Annotated[
+        str, typer.Option(help="gaussian, student, bernoulli or heteroscedastic.")
+    ] = "gaussian",
     decimal: Decimal = None,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -52,14 +60,17 @@ def fit(
         if inputs
         else [name for name in rows.columns if name not in targets]
     )
+    level = fidelity and find_column(fidelity, rows)
     for name in set(chosen) & set(targets):
         raise EmulantError(f"{name!r} is both an input and a target. Give it as one of them.")
     with quiet_notes():
         fitted = emulant.fit(
-            rows[chosen],
+            rows[[name for name in chosen if name != level] + [level] * bool(level)],
             rows[targets],
             kernel=kernel,
             model=model,
+            fidelity=level,
+            likelihood=likelihood,
             categorical=categorical or (),
             seed=seed,
             verbose=False,

@@ -8,10 +8,13 @@ import numpy as np
 
 from emulant.control.costing import return_sd, stake_of, step_costs
 from emulant.control.modelling import Modeller
+from emulant.control.plant import Plant
 from emulant.control.runner import Runner
 from emulant.control.simulation import Problem, simulate
 from emulant.control.tightening import Tightening
 from emulant.dynamics.interface import Trajectory
+
+_FIRST_REHEARSAL, _LATER_REHEARSAL, _REHEARSAL_STEPS = 2000, 400, 100
 
 
 class Trial(NamedTuple):
@@ -32,6 +35,7 @@ class Learner:
     starts: np.ndarray
     rng: np.random.Generator
     trials: list[Trial]
+    simulator: Plant | None = None  # a cheap stand-in for the plant
     problem: Problem | None = None
     runner: Runner | None = None
 
@@ -60,7 +64,22 @@ class Learner:
         )
         return float(-simulation.cost.mean()), return_sd(self.problem.objective.step_cost, simulation)
 
+    def _rehearse(self, simulator: Plant) -> None:
+        """At first at random, and then with the latest policy, which is where the model must be good."""
+        steps, wanted = 0, _FIRST_REHEARSAL if self.runner is None else _LATER_REHEARSAL
+        while steps < wanted:
+            if self.runner is not None:
+                self.runner.reset()
+            length = min(self.modeller.task.steps or _REHEARSAL_STEPS, _REHEARSAL_STEPS)
+            path = simulator.run(
+                self.runner or simulator.exploration(self.rng), length, int(self.rng.integers(2**31))
+            )
+            self.modeller.rehearsals.append(path)
+            steps += len(path.rewards)
+
     def redesign(self, final: bool, advance: Callable[[float], None]) -> None:
+        if self.simulator is not None:
+            self._rehearse(self.simulator)
         problem = self.modeller.problem([trial.trajectory for trial in self.trials], self.starts)
         actions = np.concatenate([trial.actions for trial in problem.trials])
         stake = stake_of(step_costs(problem.objective.step_cost, problem.visited, actions))

@@ -1,6 +1,7 @@
 """From the trials so far to the problem that a controller is designed on."""
 
 import dataclasses
+import functools
 from collections.abc import Callable
 from typing import Any, Protocol
 
@@ -11,8 +12,9 @@ from emulant.control.objective import StepCost
 from emulant.control.plant import Plant
 from emulant.control.simulation import Problem, prepare_draws
 from emulant.control.task import Task, Transitions
-from emulant.core.arrays import map_pairs
-from emulant.core.emulator import Emulator
+from emulant.core.arrays import map_pairs, map_rows
+from emulant.core.composition import Corrected, trusted_slope
+from emulant.core.emulator import Emulator, predicted
 from emulant.dynamics.coordinates import Coordinates, find_coordinates
 from emulant.dynamics.emulated import EmulatedDynamics, known_change
 from emulant.dynamics.interface import Trajectory
@@ -43,6 +45,7 @@ class Modeller:
     task: Task
     regress_changes: Regress
     regress_reward: Regress
+    rehearsals: list[Trajectory] = dataclasses.field(default_factory=list)  # on a cheap simulator
     _fits: dict[Any, Regression] = dataclasses.field(default_factory=dict)
     _horizon: int = 0
 
@@ -56,7 +59,7 @@ class Modeller:
             dynamics,
             coordinates,
             self.plant.actuator,
-            build_objective(self.task, self._step_cost(data, coordinates), trials, data),
+            build_objective(self.task, self._step_cost(trials, coordinates), trials, data),
             np.asarray(coordinates.start(starts, self.plant.actuator.idle)),
             data.states,
             tuple(trials),
@@ -134,27 +137,65 @@ class Modeller:
             history,
             plant.actuator.rate is not None,
         )
-        data = Transitions.of(trials, coordinates, plant.actuator.idle)
-        data = data.take(~coordinates.saturated(data.next_observations))
-        changes = coordinates.change(coordinates.observation(data.states), data.next_observations)
-        size = np.sqrt(np.mean(changes**2, axis=0)) + 1e-300
-        if physics is not None:
-            changes -= map_pairs(
-                lambda states, actions: known_change(physics, coordinates, states, actions),
-                data.states,
-                data.actions,
-            )
-        key = ("changes", history, coordinates.circles)
-        fit = self._fits[key] = self.regress_changes(
-            coordinates.inputs(data.states, data.actions), changes, previous=self._fits.get(key)
-        )
-        return EmulatedDynamics(coordinates, fit.emulator, fit.noise_sd, physics), fit.held_out_sd / size
 
-    def _step_cost(self, data: Transitions, coordinates: Coordinates) -> StepCost:
+        def table(paths: list[Trajectory]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+            data = Transitions.of(paths, coordinates, plant.actuator.idle)
+            data = data.take(~coordinates.saturated(data.next_observations))
+            changes = missed = coordinates.change(
+                coordinates.observation(data.states), data.next_observations
+            )
+            if physics is not None:
+                missed = changes - map_pairs(
+                    functools.partial(known_change, physics, coordinates), data.states, data.actions
+                )
+            return (
+                np.asarray(coordinates.inputs(data.states, data.actions)),
+                np.asarray(missed),
+                np.asarray(changes),
+            )
+
+        inputs, missed, changes = table(trials)
+        cheap = table(self.rehearsals)[:2] if self.rehearsals else None
+        emulator, fit = self._regress(
+            ("changes", history, coordinates.circles), self.regress_changes, inputs, missed, cheap
+        )
+        size = np.sqrt(np.mean(changes**2, axis=0)) + 1e-300
+        return EmulatedDynamics(coordinates, emulator, fit.noise_sd, physics), fit.held_out_sd / size
+
+    def _regress(
+        self,
+        key: tuple,
+        regress: Regress,
+        x: np.ndarray,
+        y: np.ndarray,
+        cheap: tuple[np.ndarray, np.ndarray] | None,
+    ) -> tuple[Emulator, Regression]:
+        """With `cheap` data, the real trials need only show what its emulator misses."""
+        if cheap is None:
+            fit = self._fits[key] = regress(x, y, previous=self._fits.get(key))
+            return fit.emulator, fit
+        lower = self._regress((*key, "cheap"), regress, *cheap, None)[0]
+        guesses = map_rows(functools.partial(predicted, lower), x, 256, 256).mean
+        slope = trusted_slope(guesses, y)
+        correction, fit = self._regress(key, regress, x, y - slope * guesses, None)
+        return Corrected.of(lower, slope, correction), fit
+
+    def _step_cost(self, trials: list[Trajectory], coordinates: Coordinates) -> StepCost:
         if self.task.cost is not None:
             return StepCost(coordinates, self.task.cost, None)
-        data = data.take(~data.ended)  # the last step's bonus or penalty belongs to the ending
-        inputs = coordinates.inputs(data.states, data.actions)
-        key = ("reward", inputs.shape[1])
-        self._fits[key] = self.regress_reward(inputs, data.rewards[:, None], previous=self._fits.get(key))
-        return StepCost(coordinates, None, self._fits[key].emulator)
+
+        def table(paths: list[Trajectory]) -> tuple[np.ndarray, np.ndarray]:
+            data = Transitions.of(paths, coordinates, self.plant.actuator.idle)
+            data = data.take(~data.ended)  # the last step's bonus or penalty belongs to the ending
+            return np.asarray(coordinates.inputs(data.states, data.actions)), data.rewards[:, None]
+
+        (inputs, rewards), rewarded = (
+            table(trials),
+            [path for path in self.rehearsals if np.isfinite(path.rewards).all()],
+        )
+        cheap = table(rewarded) if rewarded else None
+        return StepCost(
+            coordinates,
+            None,
+            self._regress(("reward", inputs.shape[1]), self.regress_reward, inputs, rewards, cheap)[0],
+        )

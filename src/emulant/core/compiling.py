@@ -93,6 +93,11 @@ def hot(function: Callable[..., Any]) -> Callable[..., Any]:
     return compiled(function, _HOT)
 
 
+def threaded(function: Callable[..., Any]) -> Callable[..., Any]:
+    """`hot` on every core, for long loops of large matrix products."""
+    return compiled(function, {name: value for name, value in _HOT.items() if name in _TUNED})
+
+
 def for_chunks(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     """function(*fixed, chunk) as a function of the chunk, for one core, with `fixed` unpacked only once."""
     arrays, *constants = _split((fixed, {}))

@@ -15,6 +15,7 @@ import numpy as np
 from jax.tree_util import Partial
 
 from emulant.core.arrays import Array, Key, Tree, cast
+from emulant.core.compiling import hot
 
 # A function of (rows, dims) that is also a pytree, so that `jit` traces it once for all its values.
 Function: TypeAlias = Callable[[Array], Array]
@@ -48,6 +49,11 @@ class Predictor(eqx.Module):
 
     @abstractmethod
     def predict(self, x: Array) -> Moments: ...
+
+
+@hot
+def predicted(predictor: Predictor, x: Array) -> Moments:
+    return predictor.predict(x)
 
 
 # What a search uses an output's model for: to minimise it, to pick its lowest rows from a pool, to keep it

@@ -9,10 +9,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 from jax.tree_util import Partial
+from scipy.special import ndtri
 
 from emulant.core.arrays import Array, Key, namespace, total
 from emulant.core.compiling import compiled
-from emulant.core.emulator import DEFAULT_FEATURES, Function, GaussianEmulator, Moments
+from emulant.core.emulator import DEFAULT_FEATURES, Emulator, Function, GaussianEmulator, Moments
 from emulant.errors import EmulantError
 
 # A bend is logarithmic this far beyond [0, 1] and straight from there on. So it maps all the reals,
@@ -66,6 +67,10 @@ class Scaling(NamedTuple):
             low, np.where(varies(values), values.max(axis=0) - low, np.where(low == 0, 1.0, np.abs(low)))
         )
 
+    @classmethod
+    def identity(cls, *shape: int) -> Self:
+        return cls(np.zeros(shape), np.ones(shape))
+
     def __call__(self, values: Array) -> Array:
         return (values - self.low) / self.span
 
@@ -96,11 +101,19 @@ class OutputMap(NamedTuple):
         bent = self.centre + self.amplitude * latent
         return bent if self.strength is None else unbend(bent, self.strength)
 
+    @property
+    def is_affine(self) -> bool:
+        return self.strength is None
+
+    def surprise(self, y: np.ndarray, latent: Moments) -> np.ndarray:
+        """How many sds each observation lies from its prediction."""
+        return np.abs(self.to_latent(y) - latent.mean) / np.sqrt(latent.variance + latent.noise)
+
     def expected(self, latent: Array, noise: Array) -> Array:
         """The mean observation where the latent function has this value: a bend makes noise shift it."""
         if self.strength is None:
             return self.to_physical(latent)
-        nodes, weights = _quadrature(2)
+        nodes, weights = quadrature(2)
         return total(
             weight * self.to_physical(latent + node * noise**0.5)
             for node, weight in zip(nodes, weights, strict=True)
@@ -110,7 +123,7 @@ class OutputMap(NamedTuple):
         if self.strength is None:
             gain = (self.scaling.span * self.amplitude) ** 2
             return Moments(self.to_physical(latent.mean), gain * latent.variance, gain * latent.noise)
-        nodes, weights = (np.array(part, latent.mean.dtype) for part in _quadrature(10))
+        nodes, weights = (np.array(part, latent.mean.dtype) for part in quadrature(10))
         observed = self.to_physical(latent.mean + nodes[:, None] * (latent.variance + latent.noise) ** 0.5)
         function = self.expected(latent.mean + nodes[:, None] * latent.variance**0.5, latent.noise)
         mean = weights @ observed
@@ -119,10 +132,44 @@ class OutputMap(NamedTuple):
 
 
 @functools.cache
-def _quadrature(order: int) -> tuple[list[float], list[float]]:
+def quadrature(order: int) -> tuple[list[float], list[float]]:
     """Gauss-Hermite nodes and weights for a standard normal."""
     nodes, weights = np.polynomial.hermite_e.hermegauss(order)
     return nodes.tolist(), (weights / weights.sum()).tolist()
+
+
+class Chance(NamedTuple):
+    """For an output that is 0 or 1: the latent function is the probit of its probability."""
+
+    amplitude: Array
+
+    @property
+    def scaling(self) -> Scaling:
+        return Scaling.identity()
+
+    @property
+    def is_affine(self) -> bool:
+        return False
+
+    def to_physical(self, latent: Array) -> Array:
+        return jax.scipy.special.ndtr(self.amplitude * latent)
+
+    def to_latent(self, y: Array) -> Array:
+        raise EmulantError("A model of a 0-or-1 output cannot take more runs. Fit again with all the rows.")
+
+    def expected(self, latent: Array, noise: Array) -> Array:
+        return self.to_physical(latent)
+
+    def moments(self, latent: Moments) -> Moments:
+        nodes, weights = map(np.array, quadrature(20))
+        mean = self.to_physical(latent.mean / jnp.sqrt(1 + self.amplitude**2 * latent.variance))
+        variance = (
+            weights @ (self.to_physical(latent.mean + nodes[:, None] * latent.variance**0.5) - mean) ** 2
+        )
+        return Moments(mean, variance, (mean * (1 - mean) - variance).clip(0))
+
+    def surprise(self, y: np.ndarray, latent: Moments) -> np.ndarray:
+        return -ndtri(np.abs(1 - y - np.asarray(self.moments(latent).mean)) / 2)
 
 
 def plain_scaling(y: np.ndarray) -> OutputMap:
@@ -143,11 +190,11 @@ class PriorMean(eqx.Module):
 
 
 class Transformed(GaussianEmulator):
-    """A latent emulator seen in physical units. It is Gaussian there unless its output is bent."""
+    """A latent emulator seen in physical units. A Gaussian one stays so, unless its output is bent."""
 
-    latent: GaussianEmulator
+    latent: Emulator
     inputs: Scaling
-    output: OutputMap
+    output: OutputMap | Chance
     prior_mean: PriorMean | None = None  # in physical units; the latent emulator learns what it misses
 
     def shift(self, x: Array) -> Array | float:
@@ -167,28 +214,35 @@ class Transformed(GaussianEmulator):
         return Partial(_physical_draw, function, self.inputs, self.output, noise, self.prior_mean)
 
     def mean_function(self) -> Function:
-        if self.output.strength is not None:
+        if not self.output.is_affine:
             return super().mean_function()  # through a bend, the mean depends on the variance too
         return Partial(
             _physical_draw, self.latent.mean_function(), self.inputs, self.output, 0.0, self.prior_mean
         )
 
+    def _gaussian(self) -> GaussianEmulator:
+        if not isinstance(self.latent, GaussianEmulator):
+            raise EmulantError(
+                "This model is not Gaussian, so it has no closed-form update. Fit it again instead."
+            )
+        return self.latent
+
     def covariance(self, a: Array, b: Array) -> Array:
-        if self.output.strength is not None:
+        if not self.output.is_affine:
             raise EmulantError(
                 "A warped output is not Gaussian. Use the `latent` emulator, or fit with warp=False."
             )
         gain = (self.output.scaling.span * self.output.amplitude) ** 2
-        return gain * self.latent.covariance(self.inputs(a), self.inputs(b))
+        return gain * self._gaussian().covariance(self.inputs(a), self.inputs(b))
 
     def condition(self, x: Array, y: Array) -> Self:
-        latent = self.latent.condition(self.inputs(x), self.output.to_latent(y - self.shift(x)))
+        latent = self._gaussian().condition(self.inputs(x), self.output.to_latent(y - self.shift(x)))
         return type(self)(latent, self.inputs, self.output, self.prior_mean)
 
 
 @compiled
 def to_physical_interval(
-    output: OutputMap, latent: Moments, shift: Array | float, width: float
+    output: OutputMap | Chance, latent: Moments, shift: Array | float, width: float
 ) -> tuple[Moments, Array, Array]:
     moments = output.moments(latent)
     reach = width * jnp.sqrt(latent.variance + latent.noise)
@@ -199,7 +253,7 @@ def to_physical_interval(
 def _physical_draw(
     function: Function,
     inputs: Scaling,
-    output: OutputMap,
+    output: OutputMap | Chance,
     noise: Array,
     prior_mean: Function | None,
     x: Array,

@@ -7,8 +7,8 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emulant.core.arrays import Array, map_rows
-from emulant.core.compiling import serial
-from emulant.core.emulator import Function, Moments, Predictor
+from emulant.core.compiling import hot
+from emulant.core.emulator import Function, Moments, Predictor, predicted
 from emulant.decide.ascent import ascend
 from emulant.decide.regions import Basin, outside
 from emulant.space.designs import fresh_sample
@@ -19,14 +19,9 @@ _SHUNNED = -1e300
 _ROUNDS = np.geomspace(0.15, 2e-4, 7)  # the sizes of random moves, where slopes cannot be followed to the end
 
 
-@serial
+@hot
 def _scores(score: Function, x: Array) -> Array:
     return score(x)
-
-
-@serial
-def _moments(predictor: Predictor, x: Array) -> Moments:
-    return predictor.predict(x)
 
 
 class Region(NamedTuple):
@@ -46,12 +41,12 @@ class Maximiser:
     rng: np.random.Generator
     traced: bool  # whether JAX can compile and differentiate the models and the score
 
-    def _map(self, compiled: Callable[..., Any], function: Any, x: np.ndarray) -> Any:
+    def _map(self, compiled: Callable[..., Any], function: Any, x: np.ndarray, chunk: int = _CHUNK) -> Any:
         apply = compiled if self.traced else compiled.__wrapped__  # type: ignore[attr-defined]
-        return map_rows(lambda rows: apply(function, rows), x, _CHUNK, _CHUNK)
+        return map_rows(lambda rows: apply(function, rows), x, chunk, chunk)
 
     def predict(self, predictor: Predictor, x: np.ndarray) -> Moments:
-        return self._map(_moments, predictor, x)
+        return self._map(predicted, predictor, x, _CHUNK // 4)
 
     def sample(self, count: int) -> np.ndarray:
         """Allowed points all over the space."""

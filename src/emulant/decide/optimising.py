@@ -16,7 +16,7 @@ from emulant.decide.situation import Situation
 _TRUSTED_DIMS = 15
 _MOST_BASINS = 8
 _BOLDNESS = (0.3, 1.1, 0.6)  # in turn, so that the best so far is refined whenever the study stops
-_ROUND = 4  # once a basin is searched out, one run in this many still goes to the main model
+_ROUND = 5  # once a basin is searched out, one run in this many still goes to the main model
 # Expected gains, as shares of the usual spread.
 _SETTLED, _POLISHED, _LEAP = 3e-3, 1e-6, 0.03
 
@@ -111,7 +111,7 @@ class Descent:
 
     def as_rival(self, basins: list[Basin], lead: float) -> np.ndarray:
         """A step of a descent that knows nothing of the `basins` searched out, whose best value is `lead`."""
-        row, gain = self._improve_on(self._ranked.min(), self._region(), 0.8)
+        row, gain = self._improve_on(self._ranked.min(), self._region(), 0.55)
         behind = (self._surrogate.output.to_physical(self._ranked.min()) - lead) / self._spread
         if behind < 0:
             self._situation.memory["won"] = True
@@ -131,7 +131,12 @@ def towards_minimum(situation: Situation, rule: Rule, initial: int) -> np.ndarra
     """
     memory, step = situation.memory, len(situation.maximiser.seen)
     basins, output = memory.get("basins", []), situation.objectives[0]
-    if 0 < len(basins) < _MOST_BASINS and is_settled(memory["gains"]) and step % _ROUND:
+    if (
+        situation.levels is None
+        and 0 < len(basins) < _MOST_BASINS
+        and is_settled(memory["gains"])
+        and step % _ROUND
+    ):
         history = situation.history.take(outside(basins, situation.x))
         apart = dataclasses.replace(situation, history=history, memory=memory.setdefault("rival", {}))
         if np.sum(history.meets(situation.targets) & apart.inside) >= 4:

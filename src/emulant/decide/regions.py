@@ -32,7 +32,7 @@ class Basin(NamedTuple):
         """`height` predicts the objective. None for a ripple in a wider bowl: it is far steeper close by."""
         wide, close = (_curvatures(centre, height, step) for step in (0.15, 0.01))
         ripple = close.sum() > 3 * wide.sum()
-        return None if ripple else cls(centre.tolist(), (wide / (2.2 * spread)).tolist())
+        return None if ripple else cls(centre.tolist(), (wide / (2.8 * spread)).tolist())
 
 
 def _curvatures(centre: np.ndarray, height: Callable[[np.ndarray], Array], step: float) -> np.ndarray:

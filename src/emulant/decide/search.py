@@ -10,6 +10,7 @@ from emulant.core.linalg import blas_threads
 from emulant.decide.acquisitions import Rule
 from emulant.decide.history import History, Target
 from emulant.decide.learning import Criterion, most_informative
+from emulant.decide.levels import cheap_run, designed_at_level, place_in_design
 from emulant.decide.maximise import Maximiser
 from emulant.decide.noise import noise_probe
 from emulant.decide.optimising import towards_front, towards_minimum
@@ -27,7 +28,7 @@ def initial_size(space: Space) -> int:
 
 @dataclasses.dataclass(frozen=True)
 class Search:
-    """Nothing here depends on the budget, so a study can be stopped and extended at any point."""
+    """With one fidelity nothing depends on the budget, so a study can be stopped and extended at will."""
 
     targets: Sequence[Target]
     models: Models
@@ -57,34 +58,40 @@ class Search:
             priority[np.argsort(ranked)[: abs(target.sign) * MODEL_ROWS // 8]] = 2
         return history.take(np.sort(np.argsort(-priority)[:MODEL_ROWS]))
 
-    def has_model(self, history: History) -> bool:
-        needed = [bool(target.sign or target.limited) for target in self.targets]
-        counts = np.sum(~np.isnan(history.outputs), axis=0)
-        return bool(
-            np.all(
-                (counts[needed] if any(target.sign for target in self.targets) else counts) >= _LEAST_RESULTS
-            )
-        )
+    def has_model(self, situation: Situation) -> bool:
+        needed = [
+            index
+            for index, target in enumerate(self.targets)
+            if target.sign or target.limited or not situation.objectives
+        ]
+        return all(np.sum(~np.isnan(situation.values(output))) >= _LEAST_RESULTS for output in needed)
 
-    def next_row(self, space: Space, history: History, memory: Memory) -> np.ndarray:
-        situation, step = self.situation(space, history, memory), len(history.numbers)
-        rng = situation.maximiser.rng
-        if step < self.initial or not self.has_model(situation.history):
-            size = self.initial if step < self.initial else 1 << step.bit_length()
-            wanted = _design_shares(self.design, size, len(space.parts), self.seed)[step : step + 1]
-            return next_in_design(space, space.spread(wanted)[0], history.numbers, rng)
-        with blas_threads(0):
-            if isinstance(self.rule, str):
-                return most_informative(situation, self.rule)
-            if len(situation.objectives) > 1:
-                return towards_front(situation)
-            if (
-                self.noisy is None
-                and step >= 2 * self.initial
-                and (probe := noise_probe(situation)) is not None
-            ):
-                return probe
-            return towards_minimum(situation, self.rule, self.initial)
+    def next_row(self, space: Space, history: History, memory: Memory, closing: bool) -> np.ndarray:
+        """When the budget is `closing`, what cheap fidelities found is checked at the highest."""
+        situation, (place, level) = (
+            self.situation(space, history, memory),
+            place_in_design(space, len(history.numbers), self.initial),
+        )
+        if place >= self.initial and self.has_model(situation):
+            with blas_threads(0):
+                row = None if space.fidelity is None or closing else cheap_run(situation, self._modelled)
+                return self._modelled(situation) if row is None else row
+        size = self.initial if place < self.initial else 1 << place.bit_length()
+        wanted = space.spread(
+            _design_shares(self.design, size, len(space.parts), self.seed)[place : place + 1]
+        )[0]
+        if space.fidelity is None:
+            return next_in_design(space, wanted, history.numbers, situation.maximiser.rng)
+        return designed_at_level(space, wanted, level, history.numbers, situation.maximiser.rng)
+
+    def _modelled(self, situation: Situation) -> np.ndarray:
+        if isinstance(self.rule, str):
+            return most_informative(situation, self.rule)
+        if len(situation.objectives) > 1:
+            return towards_front(situation)
+        in_doubt = self.noisy is None and len(situation.x) >= 2 * self.initial and situation.levels is None
+        probe = noise_probe(situation) if in_doubt else None
+        return towards_minimum(situation, self.rule, self.initial) if probe is None else probe
 
 
 @functools.lru_cache(maxsize=4)

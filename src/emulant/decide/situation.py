@@ -8,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
+from emulant.core.composition import AtLevel, with_level
 from emulant.core.emulator import Function, GaussianEmulator, Predictor, Role, Surrogate
 from emulant.decide import scores
 from emulant.decide.history import History, Target
@@ -20,6 +21,7 @@ class Models(NamedTuple):
     """Each is given a memory of its own, which is stored with the trials."""
 
     regress: Callable[[np.ndarray, np.ndarray, Memory, Role], Surrogate]
+    regress_levels: Callable[[np.ndarray, np.ndarray, np.ndarray, Memory], Surrogate]  # gives an `AtLevel`
     classify: Callable[[np.ndarray, np.ndarray, Memory], Predictor]
 
 
@@ -41,16 +43,38 @@ class Situation:
         """Trials outside the present space are learned from, but are not the ones to beat."""
         return self.maximiser.space.allows(self.history.numbers)
 
+    def screening(self, memory: Memory) -> "Situation":
+        """With the same models, but as if a point run at any level had been run at the highest."""
+        space = self.maximiser.space
+        maximiser = dataclasses.replace(self.maximiser, seen=space.raised(self.maximiser.seen))
+        view = dataclasses.replace(self, maximiser=maximiser, memory=memory)
+        view.fitted = self.fitted  # type: ignore[method-assign]
+        view.inside = space.allows(space.raised(self.history.numbers))
+        return view
+
     @functools.cached_property
     def objectives(self) -> list[int]:
         return [index for index, target in enumerate(self.targets) if target.sign]
 
+    @property
+    def levels(self) -> np.ndarray | None:
+        index = self.maximiser.space.fidelity
+        return None if index is None else self.history.numbers[:, index]
+
     def values(self, output: int) -> np.ndarray:
+        """At the highest fidelity, and signed to be minimised."""
+        return np.where(self.maximiser.space.at_top(self.history.numbers), self._signed(output), np.nan)
+
+    def _signed(self, output: int) -> np.ndarray:
         return self.history.outputs[:, output] * (self.targets[output].sign or 1)
 
     def _regress(self, name: str, y: np.ndarray, role: Role) -> Surrogate:
         known = ~np.isnan(y)
-        return self.models.regress(self.x[known], y[known], self.memory.setdefault(name, {}), role)
+        memory = self.memory.setdefault(name, {})
+        if self.levels is None:
+            return self.models.regress(self.x[known], y[known], memory, role)
+        known &= self.levels >= 0
+        return self.models.regress_levels(self.x[known], y[known], self.levels[known], memory)
 
     def _role(self, output: int) -> Role:
         if self.objectives == [output]:
@@ -60,7 +84,7 @@ class Situation:
     def fitted(self, output: int) -> Surrogate:
         if output not in self._fitted:
             name = f"output {self.targets[output].name}"
-            self._fitted[output] = self._regress(name, self.values(output), self._role(output))
+            self._fitted[output] = self._regress(name, self._signed(output), self._role(output))
         return self._fitted[output]
 
     def believed(self, output: int) -> Surrogate:
@@ -68,9 +92,13 @@ class Situation:
         surrogate, unknown = self.fitted(output), self.history.waiting | self.history.failed
         if not unknown.any():
             return surrogate
-        guesses = self.maximiser.predict(surrogate.latent, self.x[unknown]).mean
-        if isinstance(surrogate.latent, GaussianEmulator):
-            return surrogate._replace(latent=surrogate.latent.condition(self.x[unknown], guesses))
+        latent, x = surrogate.latent, self.x[unknown]
+        if isinstance(latent, AtLevel) and self.levels is not None:
+            x = np.asarray(with_level(x, self.levels[unknown]))
+            joint = latent.joint.condition(x, self.maximiser.predict(latent.joint, x).mean)
+            return surrogate._replace(latent=AtLevel(joint, latent.level))
+        if isinstance(latent, GaussianEmulator):
+            return surrogate._replace(latent=latent.condition(x, self.maximiser.predict(latent, x).mean))
         return surrogate
 
     def latent_limits(self, output: int) -> tuple[float, float]:
@@ -103,7 +131,7 @@ class Situation:
         ]
         if self.history.failed.any():
             terms.append(self._risk())
-        if np.sum(self.history.costs > 0) >= 3:
+        if self.levels is None and np.sum(self.history.costs > 0) >= 3:
             cost = self._regress(
                 "cost", np.log(np.where(self.history.costs > 0, self.history.costs, np.nan)), "plain"
             )

@@ -113,13 +113,16 @@ class ExactEvidence:
 
     def held_out_error(self, evaluation: Evaluation, strength: Array | None) -> float:
         """The leave-one-out RMSE with the bend undone, so that fits with different bends compare."""
-        output = OutputMap(Scaling(np.zeros(()), np.ones(())), strength, np.zeros(()), np.ones(()))
+        output = OutputMap(Scaling.identity(), strength, np.zeros(()), np.ones(()))
         predicted = output.moments(
             Moments(
                 output.from_unit(self._y) - evaluation.residuals, evaluation.variances, np.zeros(self.rows)
             )
         ).mean
         return float(np.sqrt(np.mean((predicted - self._y) ** 2)))
+
+    def unexplained(self, evaluation: Evaluation, strength: Array | None) -> float:
+        return self.held_out_error(evaluation, strength) / (self._y.std() or np.inf)
 
     def held_out_scores(self, evaluation: Evaluation, strength: Array | None) -> np.ndarray:
         """Each row's leave-one-out log density, up to a constant, with the bend undone."""

@@ -18,7 +18,6 @@ from emulant.gp.posterior import (
     less_explained,
     noise_at,
     observed_covariance,
-    whitener_of,
 )
 
 MAX_ROWS = 20_000
@@ -58,7 +57,7 @@ class ExactGP(_Posterior):
             )
         check_size(len(self.x))
         with blas_threads(len(self.x)):
-            self.whitener = whitener_of(kernel, self.x, noise_at(kernel, self.x, self.noise))
+            self.whitener = _whitener(kernel, self.x, self.noise)
             self.weights = (self.whitener @ self.y) @ self.whitener
 
     def condition(self, x: Array, y: Array) -> Self:
@@ -70,7 +69,7 @@ class ExactGP(_Posterior):
     def leave_one_out(self) -> Moments:
         """Each training row predicted from all the others, in closed form."""
         precision = np.einsum("ij,ij->j", self.whitener, self.whitener)
-        noise = np.asarray(noise_at(self.kernel, self.x, self.noise))
+        noise = np.asarray(noise_at(self.kernel, _padded_if_small(self.x), self.noise))[: len(self.x)]
         return Moments(self.y - self.weights / precision, np.maximum(1 / precision - noise, 0), noise)
 
     def log_evidence(self) -> float:
@@ -88,15 +87,14 @@ class PaddedGP(_Posterior):
 
     @classmethod
     def of(
-        cls, kernel: Kernel, x: np.ndarray, y: np.ndarray, noise: Array, extra: Array | float = 0.0
+        cls, kernel: Kernel, x: np.ndarray, y: np.ndarray, noise: Array, extra: np.ndarray | None = None
     ) -> Self:
         """`extra` is variance that these rows have beyond the noise."""
         rows, size = len(x), padded_size(len(x))
-        x, y = pad_rows(x, size), np.append(y, np.zeros(size - rows))
-        covariance = np.asarray(observed_covariance(kernel, x, noise))[:rows, :rows]
         whitener = np.zeros((size, size))
         with blas_threads(rows):
-            whitener[:rows, :rows] = invert_factor(cholesky(covariance + extra * np.eye(rows)))
+            whitener[:rows, :rows] = _whitener(kernel, x, noise, extra)
+            x, y = pad_rows(x, size), np.append(y, np.zeros(size - rows))
             return cls(kernel, x, y, noise, whitener, (whitener @ y) @ whitener, np.asarray(rows))
 
     def condition(self, x: Array, y: Array) -> Self:
@@ -108,6 +106,16 @@ def padded_size(rows: int) -> int:
     """Doubling while compilation is the main cost, and then in half steps."""
     size = bucket(rows, 64)
     return 3 * size // 4 if 128 < rows <= 3 * size // 4 else size
+
+
+def _padded_if_small(x: Array) -> np.ndarray:
+    """Compiling for each number of rows would cost a small GP far more than the padding does."""
+    return pad_rows(np.asarray(x), padded_size(len(x)) if len(x) <= 1024 else len(x))
+
+
+def _whitener(kernel: Kernel, x: Array, noise: Array, extra: np.ndarray | None = None) -> np.ndarray:
+    covariance = np.asarray(observed_covariance(kernel, _padded_if_small(x), noise))[: len(x), : len(x)]
+    return invert_factor(cholesky(covariance if extra is None else covariance + np.diag(extra)))
 
 
 def check_size(rows: int) -> None:

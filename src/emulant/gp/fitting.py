@@ -4,31 +4,33 @@ import dataclasses
 from typing import NamedTuple, cast
 
 import numpy as np
-from scipy.special import ndtri, stdtrit
 
 from emulant.core.emulator import Moments
 from emulant.core.transforms import OutputMap, Scaling, Transformed, varies
 from emulant.gp.bound import CollapsedBound
+from emulant.gp.calibration import calibration, widened
 from emulant.gp.evidence import Evaluation, ExactEvidence
 from emulant.gp.exact import ExactGP, check_size
 from emulant.gp.hyperparameters import Hyperparameters, in_unit_cube
 from emulant.gp.kernels import Kernel, Linear
 from emulant.gp.optimise import Optimum, climb
-from emulant.gp.selection import KernelSearch, settings_count
+from emulant.gp.selection import KernelSearch, climb_twice, settings_count
 from emulant.gp.sparse import JITTER, SparseGP, greedy_inducing
 
 # Rows used to compare kernels, to start a named kernel, and to settle hyperparameters. A few thousand
 # pin down a few dozen settings; the posterior then takes every row.
 _SEARCH_ROWS, _START_ROWS, _EXACT_ROWS, _BOUND_ROWS = 1000, 400, 2500, 20_000
+JUDGED_ROWS = 100_000
 _WARP_NATS = 2.0
 _FOLDS = 8
 
 
 class Fit(NamedTuple):
     emulator: Transformed
-    kernel: Kernel  # as fitted, on inputs in the unit cube
-    held_out: Moments  # latent predictions of each row from the others
-    refitted: bool  # whether those came with hyperparameters that had not seen the row
+    words: str  # the kind of model
+    rows: np.ndarray
+    held_out: Moments  # latent predictions of those rows, each made without it
+    method: str  # how they were held out
 
 
 @dataclasses.dataclass(frozen=True)
@@ -41,9 +43,17 @@ class UnitData:
     outputs: Scaling
 
     @classmethod
-    def of(cls, x: np.ndarray, y: np.ndarray) -> "UnitData":
-        inputs, outputs = Scaling.of(x), Scaling.of(y)
+    def of(cls, x: np.ndarray, y: np.ndarray, inputs: Scaling | None = None) -> "UnitData":
+        inputs, outputs = inputs or Scaling.of(x), Scaling.of(y)
         return cls(np.asarray(inputs(x)), np.asarray(outputs(y)), inputs, outputs)
+
+    @classmethod
+    def shuffled(
+        cls, x: np.ndarray, y: np.ndarray, seed: int, inputs: Scaling | None = None
+    ) -> tuple["UnitData", np.ndarray]:
+        """And its order. Sorting first makes subsets and folds independent of the order of the rows."""
+        order = np.lexsort((*x.T, y))[np.random.default_rng(seed).permutation(len(x))]
+        return cls.of(x[order], y[order], inputs), order
 
     def take(self, rows: np.ndarray | slice) -> "UnitData":
         return dataclasses.replace(self, x=self.x[rows], y=self.y[rows])
@@ -55,27 +65,28 @@ class UnitData:
         kernel = in_unit_cube(kernel, self.inputs, self.x[:_EXACT_ROWS], self.y[:_EXACT_ROWS])
         return Hyperparameters(kernel, np.array(1e-3), np.zeros(()) if warp else None)
 
+    def output_map(self, optimum: Optimum) -> OutputMap:
+        evaluation, strength = optimum.evaluation, optimum.hyperparameters.output_strength
+        amplitude = evaluation.amplitude / np.sqrt(evaluation.kernel_variance)
+        return OutputMap(self.outputs, strength, np.asarray(evaluation.centre), np.asarray(amplitude))
+
     def emulator(
         self, optimum: Optimum, inducing: np.ndarray | None = None, jitter: float = JITTER
     ) -> Transformed:
         """The posterior given every row: exact, or sparse at the inducing points."""
-        evaluation, unit = optimum.evaluation, optimum.evaluation.kernel_variance
-        strength = optimum.hyperparameters.output_strength
-        output = OutputMap(
-            self.outputs,
-            strength,
-            np.asarray(evaluation.centre),
-            np.asarray(evaluation.amplitude / np.sqrt(unit)),
-        )
+        output, unit = self.output_map(optimum), optimum.evaluation.kernel_variance
         y = output.from_unit(self.y)
         if inducing is None:
             return Transformed(ExactGP(optimum.kernel, self.x, y, optimum.noise), self.inputs, output)
         prior = SparseGP(optimum.kernel, inducing, optimum.noise, jitter * unit)
         return Transformed(prior.condition(self.x, y), self.inputs, output)
 
+    def latent_values(self, emulator: Transformed) -> np.ndarray:
+        return np.asarray(cast(OutputMap, emulator.output).from_unit(self.y))
+
     def leave_one_out(self, emulator: Transformed) -> tuple[Moments, np.ndarray]:
         """Latent predictions, and the latent values that they predict."""
-        y = np.asarray(emulator.output.from_unit(self.y))
+        y = self.latent_values(emulator)
         latent = cast(ExactGP | SparseGP, emulator.latent)
         return (latent.leave_one_out() if isinstance(latent, ExactGP) else latent.leave_one_out(self.x, y)), y
 
@@ -89,17 +100,13 @@ def fit_gp(
     warp: bool = True,
     inducing: int | None = None,
     seed: int = 0,
+    inputs: Scaling | None = None,
 ) -> Fit:
     """Fit an exact GP, or a sparse one with at most `inducing` points. No kernel means: choose one."""
     if inducing is None:
         check_size(len(x))
-    # Sorting first makes subsets and folds, and so the fit, independent of the order of the rows.
-    order = np.lexsort((*x.T, y))[np.random.default_rng(seed).permutation(len(x))]
-    data = UnitData.of(x[order], y[order])
-    # A trend is linear in the user's units only if the output is not bent.
-    optimum = _optimum(data, kernel, warp and not trend and len(y) >= 8 and bool(varies(y)))
-    if trend:
-        optimum = _with_trend(data, optimum)
+    data, order = UnitData.shuffled(x, y, seed, inputs)
+    optimum = settled(data, kernel, warp, trend)
     points = None
     if inducing is not None:
         optimum, points = _sparse_optimum(data, optimum, inducing)
@@ -107,27 +114,31 @@ def fit_gp(
 
     settings = settings_count(optimum.hyperparameters)
     refit = points is None and 3 <= len(y) < min((20 if kernel is None else 5) * settings, _SEARCH_ROWS / 2)
+    judged = data if points is None else data.take(slice(JUDGED_ROWS))
     held_out, latent = (
-        _held_out_with_refits(data, optimum, emulator) if refit else data.leave_one_out(emulator)
+        _held_out_with_refits(data, optimum, emulator) if refit else judged.leave_one_out(emulator)
     )
-    factor = _calibration(held_out, latent, settings, refit, bool(varies(y)))
-    restore = np.argsort(order)
-    held_out = Moments(held_out.mean[restore] / factor, held_out.variance[restore], held_out.noise[restore])
-    return Fit(_widened(emulator, factor), optimum.hyperparameters.kernel, held_out, refit)
+    emulator, held_out = widened(
+        emulator, held_out, calibration(held_out, latent, settings, refit, bool(varies(y)))
+    )
+    words = f"{'exact' if points is None else 'sparse'} GP, {optimum.hyperparameters.kernel.describe()}"
+    return Fit(emulator, words, order[: len(latent)], held_out, "leave-one-out" + " with refits" * refit)
 
 
-def _optimum(data: UnitData, kernel: Kernel | None, warp: bool) -> Optimum:
+def settled(data: UnitData, kernel: Kernel | None, warp: bool, trend: bool = False) -> Optimum:
+    # A trend is linear in the user's units only if the output is not bent.
+    warp = warp and not trend and len(data.y) >= 8 and bool(varies(data.y))
     first = _SEARCH_ROWS if kernel is None else len(data.y) if len(data.y) < 2 * _START_ROWS else _START_ROWS
     evidence = data.evidence(first)
     if kernel is None:
         optimum = KernelSearch(evidence, lambda candidate: data.defaults(candidate, warp)).best()
     else:
-        optimum = climb(evidence, data.defaults(kernel, warp))
+        optimum = climb_twice(evidence, data.defaults(kernel, warp))
     if warp:
         optimum = _without_needless_warp(evidence, optimum)
     if len(data.y) > first:
         optimum = climb(data.evidence(_EXACT_ROWS), optimum.defaults, optimum.hyperparameters, tolerance=0.5)
-    return optimum
+    return _with_trend(data, optimum) if trend else optimum
 
 
 def _with_trend(data: UnitData, optimum: Optimum) -> Optimum:
@@ -189,7 +200,7 @@ def _held_out_with_refits(
     rows = len(data.y)
     folds = np.arange(rows) % _FOLDS
     parts = np.empty((3, rows))
-    latent = np.asarray(emulator.output.from_unit(data.y))
+    latent, output = data.latent_values(emulator), cast(OutputMap, emulator.output)
     for fold in range(min(_FOLDS, rows)):
         evidence = data.take(folds != fold).evidence(rows, size=rows)
         other = data.emulator(climb(evidence, optimum.defaults, optimum.hyperparameters, tolerance=0.1))
@@ -197,7 +208,7 @@ def _held_out_with_refits(
         # Carry the prediction's median and its one-sd quantiles over to the final emulator's latent scale.
         reach = np.sqrt(moments.variance + moments.noise)
         low, middle, high = (
-            emulator.output.from_unit(other.output.to_unit(moments.mean + side * reach))
+            output.from_unit(cast(OutputMap, other.output).to_unit(moments.mean + side * reach))
             for side in (-1, 0, 1)
         )
         gain = ((high - low) / (2 * reach)) ** 2
@@ -205,26 +216,3 @@ def _held_out_with_refits(
             :, folds == fold
         ]
     return Moments(*parts), latent
-
-
-def _calibration(
-    held_out: Moments, latent: np.ndarray, settings: int, refitted: bool, informative: bool
-) -> float:
-    """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
-
-    It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.
-    """
-    rows = len(latent)
-    squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
-    mean_square = (squares.sum() + 3) / (rows + 3) if informative else 1.0
-    # Refits start from the full fit and keep its kernel, so they still flatter all but the noise.
-    exposed = np.mean(held_out.variance / (held_out.variance + held_out.noise)) if refitted else 1.0
-    optimism = 1 + 2 * exposed * min(settings / rows, 1)
-    return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
-
-
-def _widened(emulator: Transformed, factor: float) -> Transformed:
-    output = emulator.output._replace(amplitude=np.asarray(emulator.output.amplitude * factor))
-    return Transformed(
-        cast(ExactGP | SparseGP, emulator.latent).with_outputs_scaled(1 / factor), emulator.inputs, output
-    )

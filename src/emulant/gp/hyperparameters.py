@@ -41,8 +41,14 @@ _PRIORS = {
     "output_strength": _Prior(1.5, 14.0, positive=False),
     "shear": _Prior(0.2, 3.0, positive=False),
     "origin": _Prior(0.5, 0.0, positive=False),
+    "weights": _Prior(1.0, 10.0, positive=False),
+    "centres": _Prior(0.1, 1.0, positive=False),
 }
 _OTHER = _Prior(1.5, 7.0)
+
+
+def prior_of(name: str) -> _Prior:
+    return _PRIORS.get(name, _OTHER)
 
 
 class Packing:
@@ -54,7 +60,7 @@ class Packing:
         sizes = [np.size(leaf) for _, leaf in leaves]
         self._slices = [slice(end - size, end) for end, size in zip(np.cumsum(sizes), sizes, strict=True)]
         self.names = np.repeat([path[-1].name for path, _ in leaves], sizes)
-        priors = [_PRIORS.get(name, _OTHER) for name in self.names]
+        priors = list(map(prior_of, self.names))
         self.widths, self.reaches, self._positive = (np.array(column) for column in zip(*priors, strict=True))
 
     def pack(self, hyperparameters: Hyperparameters) -> np.ndarray:
@@ -72,6 +78,12 @@ class Packing:
 
 def _flat(tree: Any) -> np.ndarray:
     return np.concatenate([np.asarray(leaf).ravel() for leaf in jax.tree.leaves(tree)])
+
+
+def shortened(hyperparameters: Hyperparameters, factor: float) -> Hyperparameters:
+    return jax.tree.map_with_path(
+        lambda path, leaf: leaf * factor if path[-1].name == "lengthscale" else leaf, hyperparameters
+    )
 
 
 def prior_penalty(offsets: np.ndarray, widths: np.ndarray) -> tuple[float, np.ndarray]:
@@ -133,7 +145,7 @@ def _check_setting(name: str, value: Any, dims: int) -> None:
         raise EmulantError(
             f"The kernel's {name} has {value.size} values for {dims} inputs. Give one, or one for each."
         )
-    if _PRIORS.get(name, _OTHER).positive and not np.all(value > 0):
+    if prior_of(name).positive and not np.all(value > 0):
         raise EmulantError(f"The kernel's {name} must be positive, not {value}.")
 
 

@@ -7,7 +7,7 @@ import jax
 import numpy as np
 
 from emulant.gp.evidence import ExactEvidence
-from emulant.gp.hyperparameters import Hyperparameters
+from emulant.gp.hyperparameters import Hyperparameters, shortened
 from emulant.gp.kernels import RBF, Bent, Kernel, Matern12, Matern32, Matern52
 from emulant.gp.optimise import Optimum, climb
 
@@ -17,6 +17,14 @@ _NATS_PER_SETTING = 1.0
 
 def settings_count(hyperparameters: Hyperparameters) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(hyperparameters))
+
+
+def climb_twice(evidence: ExactEvidence, defaults: Hyperparameters) -> Optimum:
+    """From the defaults; and if that takes most of the output for noise, again from shorter lengthscales."""
+    first = climb(evidence, defaults)
+    if evidence.unexplained(first.evaluation, first.hyperparameters.output_strength) < 0.6:
+        return first
+    return min(first, climb(evidence, defaults, shortened(defaults, 0.15)), key=lambda fit: fit.loss)
 
 
 def _kernel(optimum: Optimum) -> Any:

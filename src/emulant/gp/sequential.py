@@ -4,8 +4,9 @@
 """
 
 import dataclasses
+import itertools
 from collections.abc import Callable
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 
@@ -15,12 +16,15 @@ from emulant.core.transforms import OutputMap, Scaling, bend, varies
 from emulant.gp.classifier import ClassEvidence
 from emulant.gp.evidence import LEVEL_VARIANCE, ExactEvidence, Targets
 from emulant.gp.exact import PaddedGP, padded_size
+from emulant.gp.family import refit
+from emulant.gp.fidelity import Joint, links_on
+from emulant.gp.fitting import UnitData
 from emulant.gp.hyperparameters import Hyperparameters, Packing
 from emulant.gp.kernels import Constant, Kernel, Layered, Sheared
-from emulant.gp.optimise import climb
+from emulant.gp.optimise import Optimum, climb
 
 _SETTINGS_ROWS = 256
-_REFIT_ROWS, _REFIT_GROWTH, _RESTART_GROWTH = 3, 1.06, 1.5
+_REFIT_GROWTH, _RESTART_GROWTH = 1.04, 2.0
 _SHEARED_DIMS = 4  # with more, the shear's settings outnumber a study's first runs
 # Narrower than for a table: an input wrongly found to be idle would never be varied again.
 _PRIORS = {"lengthscale": 0.8}
@@ -48,7 +52,8 @@ def _settings(
     packing, rows = Packing(defaults), len(x)
     known = len(memory.get("settings", ())) == len(packing.names) and memory["fitted"] <= rows
     earlier = packing.unpack(np.array(memory["settings"])) if known else None
-    if earlier is not None and rows < max(_REFIT_GROWTH * memory["fitted"], memory["fitted"] + _REFIT_ROWS):
+    wait = max(2, 6 - x.shape[1])  # the few settings of a small space soon settle
+    if earlier is not None and rows < max(_REFIT_GROWTH * memory["fitted"], memory["fitted"] + wait):
         return earlier
     taken = np.linspace(0, rows - 1, min(rows, _SETTINGS_ROWS)).astype(int)
     evidence = evidence_of(x[taken], y[taken], padded_size(len(taken)))
@@ -87,6 +92,41 @@ def regress(x: np.ndarray, y: np.ndarray, memory: dict[str, Any], role: Role) ->
     gp = dataclasses.replace(gp, y=gp.y / amplitude, weights=gp.weights / amplitude)
     errors = gp.weights[: len(y)] / np.einsum("ij,ij->j", gp.whitener, gp.whitener)[: len(y)]
     return Surrogate(gp, OutputMap(scaling, strength, np.asarray(targets.centre + level), amplitude), errors)
+
+
+def regress_as(kind: str, x: np.ndarray, y: np.ndarray, memory: dict[str, Any], role: Role) -> Surrogate:
+    """With another member of the family, started from the same settings."""
+    data = UnitData.of(x, y, Scaling.identity(x.shape[1]))
+    defaults = _defaults(x, 1e-5, False)
+    settings = _settings(ExactEvidence, x, data.y, defaults, memory, 1e-8) if varies(y) else defaults
+    rows = min(len(y), _SETTINGS_ROWS)
+    optimum = Optimum(settings, defaults, 0.0, data.evidence(rows, padded_size(rows))(settings))
+    fitted = refit(kind, data, optimum, min(padded_size(len(y)), _SETTINGS_ROWS), 1e-9)
+    errors = data.latent_values(fitted.start) - fitted.held_out.mean
+    return Surrogate(fitted.emulator.latent, fitted.emulator.output, errors)
+
+
+def regress_levels(x: np.ndarray, y: np.ndarray, levels: np.ndarray, memory: dict[str, Any]) -> Surrogate:
+    """A joint GP of straight links, in which a level that does not help gets no weight in those above."""
+    # A level with no runs yet is taken to be like the highest.
+    groups = [
+        levels == (level if level in levels else levels.max()) for level in range(int(levels.max()) + 1)
+    ]
+    gp, output, _ = cast(
+        tuple[PaddedGP, OutputMap, Any], regress(x[groups[0]], y[groups[0]], memory, "plain")
+    )
+    joint = Joint.of(gp.kernel, gp.noise, output, x[groups[0]], y[groups[0]])
+    for below, rows in itertools.pairwise(groups):
+        lower, spread = joint.emulator(_padded), float(Scaling.of(y[below]).span)
+        joint = joint.extended(
+            links_on(lower, spread, x[rows], y[rows], ("alone", "shifted", "linear"))[0], y[rows]
+        )
+    emulator = joint.emulator(_padded)
+    return Surrogate(emulator.latent, emulator.output)
+
+
+def _padded(kernel: Kernel, x: np.ndarray, y: np.ndarray) -> PaddedGP:
+    return PaddedGP.of(kernel, x, y, np.zeros(()))
 
 
 def classify(x: np.ndarray, members: np.ndarray, memory: dict[str, Any]) -> PaddedGP:

@@ -9,6 +9,7 @@ import equinox as eqx
 import jax
 import jax.numpy as jnp
 import numpy as np
+from scipy.linalg import blas
 
 from emulant.core.arrays import Array, Key, bucket, pad_rows
 from emulant.core.compiling import compiled
@@ -80,15 +81,18 @@ class SparseGP(GaussianEmulator):
         )
         return self.kernel(a, b) - explained + left
 
-    def condition(self, x: Array, y: Array) -> Self:
-        gram, projection = np.array(self.gram), np.array(self.projection)
+    def condition(self, x: Array, y: Array, noise: np.ndarray | None = None) -> Self:
+        """`noise` gives each row a variance in place of the model's."""
+        gram, projection = np.triu(self.gram).T, np.array(self.projection)
         for start in range(0, len(x), _CHUNK):
             part = slice(start, start + _CHUNK)
             cross, prior = self._on_chunk(np.asarray(x[part]))
-            with blas_threads(len(gram)):
-                whitened = self.whitener @ cross
-                gram += (whitened / prior.noise) @ whitened.T
-                projection += whitened @ (np.asarray(y[part]) / prior.noise)
+            roots = (prior.noise if noise is None else noise[part]) ** -0.5
+            with blas_threads(4 * len(gram)):
+                whitened = blas.dtrmm(1.0, self.whitener, cross * roots, lower=True, overwrite_b=True)
+                gram = blas.dsyrk(1.0, whitened, 1.0, gram, lower=True, overwrite_c=True)
+                projection += blas.dgemv(1.0, whitened, np.asarray(y[part]) * roots)
+        gram = gram + np.tril(gram, -1).T
         return type(self)(self.kernel, self.inducing, self.noise, self.jitter, gram, projection)
 
     def _on_chunk(self, x: np.ndarray) -> tuple[np.ndarray, Moments]:
@@ -107,13 +111,14 @@ class SparseGP(GaussianEmulator):
             lambda gp: (gp.projection, gp.weights), self, (factor * self.projection, factor * self.weights)
         )
 
-    def leave_one_out(self, x: np.ndarray, y: np.ndarray) -> Moments:
+    def leave_one_out(self, x: np.ndarray, y: np.ndarray, noise: np.ndarray | None = None) -> Moments:
         """Rows that were conditioned on, each predicted from all the others, in closed form."""
         parts = []
         for start in range(0, len(x), _CHUNK):
             cross, prior = self._on_chunk(x[start : start + _CHUNK])
             left = whitened_norms(self.spread, cross)
-            kept = np.maximum(1 - left / prior.noise, 1e-12)  # one less the row's leverage
+            leverage = left / (prior.noise if noise is None else noise[start : start + _CHUNK])
+            kept = np.maximum(1 - leverage, 1e-12)
             observed = y[start : start + _CHUNK]
             missed = np.maximum(prior.variance - whitened_norms(self.whitener, cross), 0)
             parts.append((observed - (observed - prior.mean) / kept, missed + left / kept, prior.noise))

@@ -1,4 +1,4 @@
-"""Sparse GPs for many outputs, in one structure of fixed size, refitted quickly as data grows.
+"""GPs for many outputs, in one structure of fixed size, refitted quickly as data grows.
 
 Simulations evaluate them millions of times, in float32, and must not be compiled again for each trial.
 """
@@ -8,19 +8,18 @@ from typing import NamedTuple
 import numpy as np
 from scipy.special import ndtri
 
-from emulant.core.arrays import pad_rows, workers
+from emulant.core.arrays import workers
 from emulant.core.emulator import Stacked
 from emulant.core.linalg import blas_threads
 from emulant.core.transforms import Transformed
+from emulant.gp.family import Refit, refit
 from emulant.gp.fitting import UnitData
 from emulant.gp.kernels import Kernel
 from emulant.gp.optimise import Optimum, climb
-from emulant.gp.sparse import greedy_inducing
 
 # Float32 draws are sound while the noise sd is at least a thousandth of the signal's.
 NOISE_FLOOR = 1e-6
 _SETTINGS_ROWS = 256
-_CANDIDATE_ROWS = 4096
 
 
 class StackedFit(NamedTuple):
@@ -31,7 +30,7 @@ class StackedFit(NamedTuple):
 
 
 def fit_stacked(
-    x: np.ndarray, y: np.ndarray, kernel: Kernel, previous: StackedFit | None = None, *, exact: bool = False
+    x: np.ndarray, y: np.ndarray, kernel: Kernel, previous: StackedFit | None = None, *, kind: str = "sparse"
 ) -> StackedFit:
     """`previous` gives a second start for each output."""
     spread_first = _farthest_first(x, _SETTINGS_ROWS)
@@ -42,9 +41,8 @@ def fit_stacked(
     ) -> tuple[Optimum, Transformed, tuple[float, float]]:
         data = UnitData.of(x[spread_first], column[spread_first])
         optimum = _settle(data, kernel, start)
-        inducing = None if exact else pad_rows(_inducing(data, optimum, most), most)
-        member = data.emulator(optimum, inducing, NOISE_FLOOR / 10)
-        return optimum, member, _errors(data, member)
+        fitted = refit(kind, data, optimum, most, NOISE_FLOOR / 10)
+        return optimum, fitted.emulator, _errors(data, fitted)
 
     starts = [None] * y.shape[1] if previous is None else previous.optima
     with blas_threads(0):  # the limit is process-wide, so it is set and lifted outside the threads
@@ -72,13 +70,9 @@ def _settle(data: UnitData, kernel: Kernel, previous: Optimum | None) -> Optimum
     return min(optima, key=lambda optimum: optimum.loss)
 
 
-def _inducing(data: UnitData, optimum: Optimum, most: int) -> np.ndarray:
-    return greedy_inducing(optimum.kernel, data.x[:_CANDIDATE_ROWS], most, 0.1 * optimum.noise)
-
-
-def _errors(data: UnitData, member: Transformed) -> tuple[float, float]:
-    held_out, latent = data.leave_one_out(member)
-    gain = float(member.output.scaling.span * member.output.amplitude)
+def _errors(data: UnitData, fitted: Refit) -> tuple[float, float]:
+    held_out, latent = fitted.held_out, data.latent_values(fitted.start)
+    gain = float(fitted.start.output.scaling.span * fitted.start.output.amplitude)
     # A median, since a few impacts would decide a mean; of the livelier rows, since rest is easy to predict.
     moves = np.abs(latent - np.median(latent))
     typical = np.median(np.abs(held_out.mean - latent)[moves >= np.median(moves)]) / ndtri(0.75)

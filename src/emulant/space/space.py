@@ -11,7 +11,7 @@ import numpy as np
 from emulant.errors import EmulantError
 from emulant.space.formulas import Formula
 from emulant.space.linear import LinearLimits
-from emulant.space.variables import Choice, Real, Variable, as_variable
+from emulant.space.variables import Choice, Fidelity, Real, Variable, as_variable
 
 Constraint: TypeAlias = str | Callable[..., Any]
 MAX_VARIABLES, MAX_WIDTH, MAX_POOL = 100, 500, 1_000_000
@@ -35,6 +35,8 @@ class Space:
             )
         if self.pool is not None and len(self.pool) > MAX_POOL:
             raise EmulantError(f"A pool holds at most {MAX_POOL:,} rows, not {len(self.pool):,}. Thin it.")
+        if sum(isinstance(part, Fidelity) for part in self.parts) > min(1, len(self.parts) - 1):
+            raise EmulantError("Give at most one fidelity, and at least one other input.")
         self._formulas  # noqa: B018 - reads them now, so that a mistake shows before any run
 
     @classmethod
@@ -61,8 +63,10 @@ class Space:
     def holding(self, values: Mapping[str, Any]) -> Self:
         variables = dict(self.variables)
         for name, value in values.items():
-            if name not in variables:
-                raise EmulantError(f"{name!r} is not an input. Hold one of {', '.join(variables)}.")
+            if name not in variables or isinstance(variables[name], Fidelity):
+                raise EmulantError(
+                    f"{name!r} is not an input that can be held. They are {', '.join(variables)}."
+                )
             try:
                 variables[name] = dataclasses.replace(variables[name], fixed=value)
             except EmulantError as error:
@@ -72,6 +76,18 @@ class Space:
     @functools.cached_property
     def parts(self) -> list[Variable]:
         return list(self.variables.values())
+
+    @functools.cached_property
+    def fidelity(self) -> int | None:
+        """Its position among the variables."""
+        return next((index for index, part in enumerate(self.parts) if isinstance(part, Fidelity)), None)
+
+    def raised(self, numbers: np.ndarray) -> np.ndarray:
+        """The same rows at the highest fidelity."""
+        return np.where(np.arange(len(self.parts)) == self.fidelity, self.bounds[1], numbers)
+
+    def at_top(self, numbers: np.ndarray) -> np.ndarray:
+        return np.asarray((numbers == self.raised(numbers)).all(axis=1))
 
     @functools.cached_property
     def owners(self) -> np.ndarray:
@@ -108,7 +124,9 @@ class Space:
         return self._each("encode", numbers.T)
 
     def decode(self, unit: np.ndarray) -> np.ndarray:
-        return self._each("decode", np.split(unit, np.flatnonzero(np.diff(self.owners)) + 1, axis=1))
+        return self._each(
+            "decode", np.split(unit, np.cumsum([part.width for part in self.parts[:-1]], dtype=int), axis=1)
+        )
 
     def spread(self, shares: np.ndarray) -> np.ndarray:
         return self._each("spread", shares.T)

@@ -187,7 +187,7 @@ class Choice:
 
     @property
     def held(self) -> float | None:
-        return self.number(self.fixed) if self.fixed is not None else 0.0 if self.width == 1 else None
+        return self.number(self.fixed) if self.fixed is not None else 0.0 if len(self.options) == 1 else None
 
     @property
     def count(self) -> float:
@@ -209,7 +209,7 @@ class Choice:
         return self.nearest(np.floor(shares * self.width))
 
     def quantile(self, shares: np.ndarray) -> np.ndarray:
-        totals = np.cumsum(self.weights or np.ones(self.width))
+        totals = np.cumsum(self.weights or np.ones(len(self.options)))
         return self.nearest(np.searchsorted(totals / totals[-1], shares, side="right"))
 
     def position(self, value: Any) -> int | None:
@@ -228,6 +228,34 @@ class Choice:
 
     def value(self, number: float) -> Any:
         return self.options[int(number)]
+
+
+@dataclasses.dataclass(frozen=True, init=False)
+class Fidelity(Choice):
+    """Versions of a simulator, from the cheapest to the true one. Without `costs`, they are measured.
+
+    It is no coordinate of the search, which is about the last option: each trial's level is chosen apart.
+    """
+
+    costs: tuple[float, ...] | None
+
+    def __init__(self, options: Iterable[Any], costs: Sequence[float] | None = None) -> None:
+        super().__init__(options)
+        if len(self.options) < 2 or (
+            costs is not None
+            and (len(costs) != len(self.options) or not 0 < min(costs) <= max(costs) == costs[-1])
+        ):
+            raise EmulantError(
+                "Give two or more fidelities, the costliest last, and a positive cost for each or for none."
+            )
+        vars(self).update(costs=None if costs is None else tuple(costs), fixed=self.options[-1])
+
+    @property
+    def width(self) -> int:
+        return 0
+
+    def decode(self, unit: np.ndarray) -> np.ndarray:
+        return self.nearest(np.zeros(len(unit)))
 
 
 Variable: TypeAlias = Real | Choice

@@ -1,0 +1,167 @@
+"""One output of a table: which rows it uses, which kind of model it gets, and its verdict."""
+
+import dataclasses
+from collections.abc import Callable
+from typing import Any, NamedTuple
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.checks import check_choice, check_traceable
+from emulant.api.support import Support
+from emulant.api.verdict import OutputVerdict
+from emulant.core.transforms import PriorMean, Transformed, varies
+from emulant.errors import EmulantError
+from emulant.gp.family import KINDS, fit_deep, fit_svgp
+from emulant.gp.fidelity import FORMS, fit_fidelities
+from emulant.gp.fitting import Fit, fit_gp
+from emulant.gp.kernels import Kernel
+from emulant.gp.likelihoods import LIKELIHOODS
+
+_MOST_EXACT_ROWS, _MOST_SPARSE_ROWS = 10_000, 100_000
+_MOST_LEVELS = 10
+
+
+class FittedOutput(NamedTuple):
+    emulator: Transformed
+    support: Support
+    verdict: OutputVerdict
+    held_out: pd.DataFrame  # physical moments, by the position of each row that was judged
+
+
+@dataclasses.dataclass(frozen=True)
+class OutputFitter:
+    x: np.ndarray
+    index: pd.Index
+    levels: np.ndarray | None
+    model: str
+    kernel: Kernel | None
+    likelihood: str
+    mean: str | Callable[[Any], Any]
+    warp: bool
+    inducing: int
+    seed: int
+    notes: list[str]
+
+    def __post_init__(self) -> None:
+        check_choice("model", self.model, ("auto", *KINDS) if self.levels is None else FORMS)
+        check_choice("likelihood", self.likelihood, LIKELIHOODS)
+        if not callable(self.mean):
+            check_choice("mean", self.mean, ("constant", "linear"))
+        if self.likelihood != "gaussian" and (self.model not in ("auto", "svgp") or self.levels is not None):
+            raise EmulantError(f"The {self.likelihood} likelihood needs model='svgp', and a single fidelity.")
+        if self.levels is not None and (count := len(np.unique(self.levels))) > _MOST_LEVELS:
+            raise EmulantError(
+                f"The fidelity has {count:,} levels; the limit is {_MOST_LEVELS}. If it varies smoothly, make"
+                " it an input."
+            )
+
+    def fit(self, name: str, values: np.ndarray, position: int) -> FittedOutput:
+        y = values[:, position]
+        if self.likelihood == "bernoulli" and (
+            callable(self.mean) or not np.isin(y[~np.isnan(y)], (0, 1)).all()
+        ):
+            raise EmulantError(
+                f"The bernoulli likelihood needs {name!r} to be 0 or 1, and takes no mean function."
+            )
+        keys = self.x if self.levels is None else np.column_stack([self.x, self.levels])
+        rows = _usable_rows(name, keys, y, self.notes, merge=self.likelihood != "bernoulli")
+        prior_mean = PriorMean(self.mean, position) if callable(self.mean) else None
+        if prior_mean is not None:
+            y = y - _checked_mean(prior_mean, self.x, values.shape[1])
+        rows, fitted = (
+            (rows, self._single(rows, y))
+            if self.levels is None
+            else self._levelled(name, rows, y, self.levels)
+        )
+        emulator, order = fitted.emulator, np.argsort(fitted.rows)
+        judged, held_out = (
+            rows[fitted.rows[order]],
+            type(fitted.held_out)(*(part[order] for part in fitted.held_out)),
+        )
+        words, strength = fitted.words, getattr(emulator.output, "strength", None)
+        if strength is not None:
+            words += "; output warped" + (
+                " towards its logarithm" if strength > 0 else " to stretch its high end"
+            )
+        verdict = OutputVerdict.of(
+            name, words, fitted.method, emulator.output, held_out, y[judged], self.index[judged]
+        )
+        physical = emulator.output.moments(held_out)
+        return FittedOutput(
+            Transformed(emulator.latent, emulator.inputs, emulator.output, prior_mean),
+            Support.of(self.x[rows], y[rows if self.levels is None else judged], np.sqrt(physical.variance)),
+            verdict,
+            pd.DataFrame(np.column_stack(physical), judged, physical._fields),
+        )
+
+    def _single(self, rows: np.ndarray, y: np.ndarray) -> Fit:
+        kind, trend = self.model if self.levels is None else "auto", self.mean == "linear"
+        if kind == "auto":
+            large = len(rows) > _MOST_SPARSE_ROWS or self.likelihood != "gaussian"
+            kind = "svgp" if large else "sparse" if len(rows) > _MOST_EXACT_ROWS else "exact"
+        x, y = self.x[rows], y[rows]
+        if kind == "svgp":
+            return fit_svgp(x, y, self.kernel, self.warp, trend, self.inducing, self.likelihood, self.seed)
+        if kind == "deep":
+            return fit_deep(x, y, self.kernel, self.warp, trend, self.inducing, self.seed)
+        inducing = self.inducing if kind == "sparse" else None
+        return fit_gp(
+            x, y, kernel=self.kernel, trend=trend, warp=self.warp, inducing=inducing, seed=self.seed
+        )
+
+    def _levelled(
+        self, name: str, rows: np.ndarray, y: np.ndarray, levels: np.ndarray
+    ) -> tuple[np.ndarray, Fit]:
+        top = rows[levels[rows] == levels.max()]
+        if not len(top):
+            raise EmulantError(
+                f"{name!r} has no value at the highest fidelity, {levels.max():g}. Add such runs."
+            )
+        fitted = fit_fidelities(self.x[rows], y[rows], levels[rows], self.model, self.kernel, self.seed)
+        if fitted is None:
+            self.notes.append(
+                f"The cheaper runs did not help with {name!r}, so its {len(top):,} costly ones are used"
+                " alone."
+            )
+            return top, self._single(top, y)
+        return rows, fitted._replace(
+            words=fitted.words + "; the cheaper runs helped" * (self.model == "auto")
+        )
+
+
+def _usable_rows(name: str, x: np.ndarray, y: np.ndarray, notes: list[str], merge: bool) -> np.ndarray:
+    rows = np.flatnonzero(~np.isnan(y))
+    if not len(rows):
+        raise EmulantError(f"The output {name!r} has no values. Fill it in, or leave it out.")
+    if len(rows) < len(y):
+        notes.append(
+            f"{len(y) - len(rows)} of {len(y)} rows have no value of {name!r}, and are left out for it."
+        )
+    if not varies(y[rows]):
+        notes.append(f"{name!r} never changes, so its intervals rest on its size alone.")
+    if not merge:
+        return rows
+    # Replicates that agree to the last digit are one result. Counted twice, they would rule out noise.
+    _, first, group = np.unique(
+        np.ascontiguousarray(x[rows] + 0.0).view(f"V{8 * x.shape[1]}"), return_index=True, return_inverse=True
+    )
+    group = group.ravel()
+    disagree = np.bincount(group, y[rows] != y[rows][first][group]) > 0
+    kept = disagree[group] | (first[group] == np.arange(len(rows)))
+    if not kept.all():
+        notes.append(
+            f"{np.sum(~kept)} rows repeat another's inputs and its {name!r} exactly, and count once."
+        )
+    return rows[kept]
+
+
+def _checked_mean(prior_mean: PriorMean, x: np.ndarray, outputs: int) -> np.ndarray:
+    check_traceable("mean", prior_mean.function, [x[0]], outputs)
+    values = np.asarray(prior_mean(x))
+    if not np.isfinite(values).all():
+        raise EmulantError(
+            f"The mean function is not finite at the inputs {x[np.argmin(np.isfinite(values))]}. Make it"
+            " finite there."
+        )
+    return values

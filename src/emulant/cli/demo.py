@@ -1,0 +1,31 @@
+"""`emulant demo`."""
+
+import functools
+import importlib
+import sys
+from typing import Annotated
+
+import typer
+
+from emulant.cli.common import AsJson, Seed, keep_compilations, print_json, quiet_notes
+
+_DEMOS = ("mountain-car",)
+
+
+def demo(
+    name: Annotated[str, typer.Argument(help=f"{' or '.join(_DEMOS)}.")],
+    seed: Seed = 0,
+    as_json: AsJson = False,
+) -> None:
+    """Run a worked example."""
+    keep_compilations()
+    from emulant.api.checks import check_choice
+
+    check_choice("The demo", name, _DEMOS)
+    module = importlib.import_module(f"emulant.demos.{name.replace('-', '_')}")
+    with quiet_notes():
+        result = module.run(seed, functools.partial(print, file=sys.stderr))
+    if as_json:
+        print_json(result.to_dict())
+    else:
+        print(result)

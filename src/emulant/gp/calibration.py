@@ -1,0 +1,35 @@
+"""Scaling a model's sds to its held-out errors."""
+
+from typing import Any
+
+import numpy as np
+from scipy.special import ndtri, stdtrit
+
+from emulant.core.emulator import Moments
+from emulant.core.transforms import Transformed
+
+
+def calibration(
+    held_out: Moments, latent: np.ndarray, settings: int, refitted: bool, informative: bool
+) -> float:
+    """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
+
+    It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.
+    """
+    rows = len(latent)
+    squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
+    mean_square = (squares.sum() + 3) / (rows + 3) if informative else 1.0
+    # Refits start from the full fit and keep its kernel, so they still flatter all but the noise.
+    exposed = np.mean(held_out.variance / (held_out.variance + held_out.noise)) if refitted else 1.0
+    optimism = 1 + 2 * exposed * min(settings / rows, 1)
+    return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
+
+
+def widened(emulator: Transformed, held_out: Moments, factor: float) -> tuple[Transformed, Moments]:
+    """With every sd multiplied by the factor: the latent outputs shrink, and the way back grows."""
+    latent: Any = emulator.latent
+    output = emulator.output._replace(amplitude=np.asarray(emulator.output.amplitude * factor))
+    return (
+        Transformed(latent.with_outputs_scaled(1 / factor), emulator.inputs, output),
+        held_out._replace(mean=held_out.mean / factor),
+    )
