@@ -11,11 +11,11 @@ from simulators import SIMULATORS
 import emulant
 
 
-def report(name: str, cases: list[tuple[np.ndarray, ...]]) -> None:
+def report(name: str, cases: list[tuple[np.ndarray, ...]], kind: str) -> None:
     rows = []
     for x, y, test, truth in cases:
         start = time.perf_counter()
-        model = emulant.fit(x, y, verbose=False)
+        model = emulant.fit(x, y, model=kind, verbose=False)
         seconds, prediction, verdict = (
             time.perf_counter() - start,
             model.predict(test),
@@ -46,8 +46,14 @@ if __name__ == "__main__":
     parser.add_argument("--data", type=Path, help="a folder with NAME.csv and NAME_splits.csv for each table")
     parser.add_argument("--tables", nargs="+", default=["energy", "concrete"])
     parser.add_argument("--splits", type=int, default=3)
+    parser.add_argument("--model", default="auto")
+    parser.add_argument("--borehole", type=int, nargs="*", default=[100, 500], metavar="ROWS")
     arguments = parser.parse_args()
-    for size in (100, 500):
-        report(f"borehole n={size}", [SIMULATORS["borehole"].runs(size, seed) for seed in range(1000, 1010)])
+    for size in arguments.borehole:
+        report(
+            f"borehole n={size}",
+            [SIMULATORS["borehole"].runs(size, seed) for seed in range(1000, 1010)],
+            arguments.model,
+        )
     for name in arguments.tables if arguments.data else ():
-        report(name, splits(arguments.data, name, arguments.splits))
+        report(name, splits(arguments.data, name, arguments.splits), arguments.model)

@@ -14,6 +14,7 @@ if __name__ == "__main__":
     parser.add_argument("--seeds", type=int, default=10)
     parser.add_argument("--first-seed", type=int, default=1000)
     parser.add_argument("--trials", type=int, help="in place of the task's own number")
+    parser.add_argument("--model", default="sparse")
     parser.add_argument("--verbose", action="store_true")
     arguments = parser.parse_args()
     for name in arguments.tasks:
@@ -21,7 +22,9 @@ if __name__ == "__main__":
         options = task.options | ({"trials": arguments.trials} if arguments.trials else {})
         for seed in range(arguments.first_seed, arguments.first_seed + arguments.seeds):
             env, start = task.make(), time.perf_counter()
-            run = emulant.learn_controller(env, seed=seed, verbose=arguments.verbose, **options)
+            run = emulant.learn_controller(
+                env, seed=seed, model=arguments.model, verbose=arguments.verbose, **options
+            )
             times.append(time.perf_counter() - start)
             scores.append(task.score(run.policy, env))
             print(

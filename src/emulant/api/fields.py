@@ -1,5 +1,6 @@
 """Outputs that are curves or fields: a few components stand for them all."""
 
+import dataclasses
 import functools
 from collections.abc import Callable
 from typing import Any, NamedTuple, Self
@@ -104,35 +105,30 @@ class FieldModel(Model):
         vars(self).update(schema=schema, components=components, basis=basis, verdict=verdict)
 
     @functools.cached_property
-    def emulators(self) -> tuple[Transformed, ...]:  # type: ignore[override]
-        inputs = self.components.emulators[0].inputs
-        parts = [
-            Transformed(
-                part.latent,
-                Scaling(
-                    part.inputs.low / inputs.span - inputs.low / inputs.span, part.inputs.span / inputs.span
-                ),
-                part.output,
-            )
+    def emulators(self) -> tuple[Transformed, ...]:
+        basis, inputs = self.basis, self.components.emulators[0].inputs
+        parts = tuple(
+            dataclasses.replace(part, inputs=Scaling(inputs(part.inputs.low), part.inputs.span / inputs.span))
             for part in self.components.emulators
-        ]
+        )
+
+        def output(weights: np.ndarray, missed: float, centre: float, span: float) -> Transformed:
+            scaling = Scaling(np.asarray(centre), np.asarray(span))
+            combined = Combination(parts, weights / span, np.asarray(missed / span**2))
+            return Transformed(combined, inputs, _UNCHANGED._replace(scaling=scaling))
+
         return tuple(
-            Transformed(
-                Combination(parts, weights / span, np.asarray(missed / span**2)),
-                inputs,
-                _UNCHANGED._replace(scaling=Scaling(np.asarray(centre), np.asarray(span))),
-            )
-            for weights, missed, centre, span in zip(
-                self.basis.loadings.T,
-                self.basis.missed,
-                self.basis.centre,
-                np.where(self.basis.scale > 0, self.basis.scale, 1),
-                strict=True,
+            map(
+                output,
+                basis.loadings.T,
+                basis.missed,
+                basis.centre,
+                np.where(basis.scale > 0, basis.scale, 1),
             )
         )
 
     @property
-    def supports(self) -> tuple[Support, ...]:  # type: ignore[override]
+    def supports(self) -> tuple[Support, ...]:
         return (self.components.supports[0]._replace(doubtful_sd=np.asarray(np.inf)),) * len(self.outputs)
 
     def _scores(self, X: Any) -> tuple[Moments, np.ndarray, pd.Index]:

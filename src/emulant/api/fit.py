@@ -138,7 +138,8 @@ def _field_model(
     emulators, supports, verdicts, held_out = zip(*parts, strict=True)
     names = tuple(verdict.name for verdict in verdicts)
     inner = dataclasses.replace(schema, outputs=names, flat_output=False, pandas_output=False)
-    basis, table = basis.cut(len(parts), values), pd.concat(held_out, axis=1, join="inner")
+    basis = basis.cut(len(parts), values)
+    table: pd.DataFrame = pd.concat(held_out, axis=1, join="inner")
     rows, words = table.index.to_numpy(), f"{len(parts)} shared components; the first: {verdicts[0].model}"
     moments = Moments(*(table[[field]].to_numpy() for field in Moments._fields))
     outputs = basis.verdicts(

@@ -57,7 +57,7 @@ def cheap_source(simulator: Any, plant: Plant) -> tuple[Plant | None, list[Traje
     sizes = len(plant.observation_low), len(plant.actuator.low)
     if simulator is None or isinstance(simulator, list | tuple):
         return None, [_recording(pair, *sizes) for pair in simulator or ()]
-    env = make_environment(simulator) if isinstance(simulator, str) else simulator
+    env: Any = make_environment(simulator) if isinstance(simulator, str) else simulator
     if env is plant.environment:
         raise EmulantError(
             "The simulator is the plant itself, and would be run freely. Give a cheap stand-in."

@@ -116,18 +116,22 @@ class Stacked(Emulator):
         self.together, self.outputs = jax.tree.map(lambda *leaves: np.stack(leaves), *members), len(members)
 
     @property
+    def _batched(self) -> Emulator:
+        return jax.tree.map(jnp.asarray, self.together)  # custom derivatives refuse to batch NumPy's arrays
+
+    @property
     def members(self) -> list[Emulator]:
         return [jax.tree.map(operator.itemgetter(output), self.together) for output in range(self.outputs)]
 
     def predict(self, x: Array) -> Moments:
-        return jax.tree.map(jnp.transpose, jax.vmap(lambda member: member.predict(x))(self.together))
+        return jax.tree.map(jnp.transpose, jax.vmap(lambda member: member.predict(x))(self._batched))
 
     def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
         draw = eqx.filter_vmap(lambda member, key: member.draw(key, count, features))
-        return StackedFunction(draw(self.together, jax.random.split(key, self.outputs)))
+        return StackedFunction(draw(self._batched, jax.random.split(key, self.outputs)))
 
     def mean_function(self) -> Function:
-        return StackedFunction(eqx.filter_vmap(lambda member: member.mean_function())(self.together))
+        return StackedFunction(eqx.filter_vmap(lambda member: member.mean_function())(self._batched))
 
 
 class StackedFunction(eqx.Module):

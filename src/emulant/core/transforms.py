@@ -102,6 +102,11 @@ class OutputMap(NamedTuple):
         return bent if self.strength is None else unbend(bent, self.strength)
 
     @property
+    def unit(self) -> Array:
+        """The physical size of one latent unit, leaving any bend aside."""
+        return self.scaling.span * self.amplitude
+
+    @property
     def is_affine(self) -> bool:
         return self.strength is None
 
@@ -121,7 +126,7 @@ class OutputMap(NamedTuple):
 
     def moments(self, latent: Moments) -> Moments:
         if self.strength is None:
-            gain = (self.scaling.span * self.amplitude) ** 2
+            gain = self.unit**2
             return Moments(self.to_physical(latent.mean), gain * latent.variance, gain * latent.noise)
         nodes, weights = (np.array(part, latent.mean.dtype) for part in quadrature(10))
         observed = self.to_physical(latent.mean + nodes[:, None] * (latent.variance + latent.noise) ** 0.5)
@@ -146,6 +151,10 @@ class Chance(NamedTuple):
     @property
     def scaling(self) -> Scaling:
         return Scaling.identity()
+
+    @property
+    def unit(self) -> Array:
+        return self.amplitude / np.sqrt(2 * np.pi)
 
     @property
     def is_affine(self) -> bool:
@@ -232,7 +241,7 @@ class Transformed(GaussianEmulator):
             raise EmulantError(
                 "A warped output is not Gaussian. Use the `latent` emulator, or fit with warp=False."
             )
-        gain = (self.output.scaling.span * self.output.amplitude) ** 2
+        gain = self.output.unit**2
         return gain * self._gaussian().covariance(self.inputs(a), self.inputs(b))
 
     def condition(self, x: Array, y: Array) -> Self:

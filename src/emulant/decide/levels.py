@@ -1,5 +1,6 @@
 """Which fidelity a trial is run at."""
 
+import contextlib
 from collections.abc import Callable
 from typing import cast
 
@@ -17,7 +18,7 @@ from emulant.space.variables import Fidelity
 
 _NESTED = 3  # points of the first design that are run at every level
 _LEAST_SHARE = 0.2
-_LONGEST_STREAK, _STREAK_COST = 24, 2.0
+_LONGEST_STREAK, _STREAK_COST = 80, 5.0
 _UNKNOWN_RATIO = 10.0
 
 
@@ -60,35 +61,44 @@ def _costs(situation: Situation) -> np.ndarray:
     """Each level's, as stated or as measured so far, over the highest's."""
     space, costs = situation.maximiser.space, situation.history.costs
     known = [costs[(situation.levels == level) & (costs > 0)] for level in range(_count(space))]
+    usual = _UNKNOWN_RATIO ** np.arange(1.0 - len(known), 1)
     if not all(map(len, known)):
-        return _UNKNOWN_RATIO ** np.arange(1.0 - len(known), 1)
-    return np.array([part.mean() for part in known]) / known[-1].mean()
+        return usual
+    # A few costs that differ widely say little about their mean.
+    trust = 1 / (1 + 2 * np.var(np.log(known[-1])) / len(known[-1]))
+    return (np.array([part.mean() for part in known]) / known[-1].mean()) ** trust * usual ** (1 - trust)
 
 
-def cheap_run(situation: Situation, choose: Callable[[Situation], np.ndarray]) -> np.ndarray | None:
-    """The most promising new point, at the level that teaches most about the highest one for its cost.
-
-    None when a costly run is due. However cheap, a run must teach a fair share, and between costly runs the
-    cheap ones may cost only as much as two. So a misleading source wastes little.
-    """
-    space, costs, levels = situation.maximiser.space, _costs(situation), np.asarray(situation.levels, int)
-    top, memory = len(costs) - 1, situation.memory.setdefault("screening", {})
-    since = levels[np.flatnonzero(levels == top)[-1] + 1 :]
-    affordable = (costs + costs[since].sum() <= _STREAK_COST)[:top]
-    if (
-        len(since) >= _LONGEST_STREAK
-        or not affordable.any()
-        or (len(since) and is_settled(memory.get("gains", [])))
-    ):
-        return None
-    try:
-        row = choose(situation.screening(memory))
-    except Exhausted:
-        return None
+def _best_level(situation: Situation, row: np.ndarray, costs: np.ndarray) -> tuple[np.ndarray, float]:
+    """The row at the level that teaches most about the highest one for its cost, and the share it teaches."""
+    space, levels = situation.maximiser.space, np.arange(len(costs), dtype=float)
     outputs = [
         index for index, target in enumerate(situation.targets) if target.sign or not situation.objectives
     ]
-    x, every = space.encode(row[None]), np.arange(top + 1.0)
-    shares = np.mean([_shares(situation.believed(output).latent, x, every) for output in outputs], axis=0)
-    worth = np.where(np.append(affordable & (shares[:top] >= _LEAST_SHARE), True), shares / costs, -1)
-    return None if worth.argmax() == top else _moved(space, row, int(worth.argmax()))
+    shares = np.mean(
+        [_shares(situation.believed(output).latent, space.encode(row[None]), levels) for output in outputs],
+        axis=0,
+    )
+    rows = np.array([_moved(space, row, level) for level in range(len(costs))])
+    # However cheap, a run must teach a fair share, or a source that misleads would never be given up.
+    useful = ((shares >= _LEAST_SHARE) & unseen(rows, situation.maximiser.seen)) | space.at_top(rows)
+    best = np.where(useful, shares / costs, -1).argmax()
+    return rows[best], float(shares[best])
+
+
+def with_best_level(situation: Situation, choose: Callable[[Situation], np.ndarray]) -> np.ndarray:
+    """Screen new points cheaply for as long as that pays, and then check the best lead.
+
+    The more the cheap runs explain, the more of them may come between two costly ones.
+    """
+    space, costs, levels = situation.maximiser.space, _costs(situation), np.asarray(situation.levels, int)
+    since = levels[np.flatnonzero(levels == len(costs) - 1)[-1] + 1 :]
+    memory = situation.memory.setdefault("screening", {})
+    settled = space.listing is None and is_settled(memory.get("gains", []))
+    if not settled and len(since) < _LONGEST_STREAK:
+        with contextlib.suppress(Exhausted):
+            row, share = _best_level(situation, choose(situation.screening(memory)), costs)
+            if not space.at_top(row[None])[0] and costs[since].sum() < _STREAK_COST * share**2:
+                return row
+    row = choose(situation)
+    return _best_level(situation, row, costs)[0] if len(since) < _LONGEST_STREAK else row

@@ -10,7 +10,7 @@ from emulant.core.linalg import blas_threads
 from emulant.decide.acquisitions import Rule
 from emulant.decide.history import History, Target
 from emulant.decide.learning import Criterion, most_informative
-from emulant.decide.levels import cheap_run, designed_at_level, place_in_design
+from emulant.decide.levels import designed_at_level, place_in_design, with_best_level
 from emulant.decide.maximise import Maximiser
 from emulant.decide.noise import noise_probe
 from emulant.decide.optimising import towards_front, towards_minimum
@@ -74,8 +74,8 @@ class Search:
         )
         if place >= self.initial and self.has_model(situation):
             with blas_threads(0):
-                row = None if space.fidelity is None or closing else cheap_run(situation, self._modelled)
-                return self._modelled(situation) if row is None else row
+                single = space.fidelity is None or closing
+                return self._modelled(situation) if single else with_best_level(situation, self._modelled)
         size = self.initial if place < self.initial else 1 << place.bit_length()
         wanted = space.spread(
             _design_shares(self.design, size, len(space.parts), self.seed)[place : place + 1]

@@ -51,7 +51,7 @@ def _runs(simulator: Callable[..., Any], calls: int, active: bool, seed: int) ->
 
 
 @eqx.filter_jit
-def _expected_cost(cars: Callable[[jax.Array], jax.Array], gains: jax.Array) -> jax.Array:
+def _expected_cost(cars: Callable[[Any], Any], gains: jax.Array) -> jax.Array:
     """Over drawn simulators. On their mean alone, the best controller is often one that only just works."""
 
     def step(state: tuple) -> tuple:
@@ -121,7 +121,7 @@ class MountainCar:
         ways = (
             self.table()
             .rename(columns=lambda name: name.replace(" ", "_"))
-            .assign(gains=[one.gains for one in self.tunings])
+            .assign(gains=pd.Series([one.gains for one in self.tunings]))
         )
         return {"ways": ways.to_dict("records"), "best_known": car.BEST_KNOWN}
 

@@ -43,7 +43,9 @@ def _trainer(
     wide, hidden = np.full(dims, 0.3 * np.sqrt(dims)), None
     noise = White(variance)
     if likelihood == "heteroscedastic":
-        centres = greedy_inducing(RBF(wide / 2), data.x[:_CANDIDATE_ROWS], _NOISE_CENTRES, 1e-3)
+        centres = greedy_inducing(
+            RBF(wide / 2), data.x[:_CANDIDATE_ROWS], int(np.clip(len(data.y) // 25, 3, _NOISE_CENTRES)), 1e-3
+        )
         noise = VaryingNoise(variance, RBF(wide), centres, np.zeros(len(centres)))
     if deep:
         width = min(dims, _HIDDEN_FUNCTIONS)

@@ -107,4 +107,4 @@ def product(key: Key, left: Function, right: Function, dims: int, features: int)
 def _product(
     left: Function, right: Function, left_index: Array, right_index: Array, gain: Array, x: Array
 ) -> Array:
-    return gain * left(x)[left_index] * right(x)[right_index]
+    return gain * jnp.asarray(left(x))[left_index] * jnp.asarray(right(x))[right_index]

@@ -20,7 +20,7 @@ from emulant.gp.evidence import LEVEL_VARIANCE
 from emulant.gp.exact import ExactGP
 from emulant.gp.fitting import Fit, fit_gp
 from emulant.gp.kernels import Constant, Kernel, Levels
-from emulant.gp.links import Form, Link, fit_link
+from emulant.gp.links import LEAST_ROWS, Form, Link, fit_link
 from emulant.gp.sparse import SparseGP, greedy_inducing
 
 FORMS: dict[str, tuple[Form, ...]] = {
@@ -45,24 +45,26 @@ class Joint(NamedTuple):
     @classmethod
     def of(cls, kernel: Kernel, noise: Array, output: OutputMap, x: np.ndarray, y: np.ndarray) -> "Joint":
         """From the lowest level's kernel and noise, in the latent units of `output`."""
-        centre, unit = float(output.to_physical(np.zeros(()))), float(output.scaling.span * output.amplitude)
+        centre, unit = float(output.to_physical(np.zeros(()))), float(output.unit)
         levels = Levels((kernel,), np.array([[unit]]), np.array([unit**2 * noise]))
         return cls(levels, np.asarray(with_level(x, np.zeros(()))), y - centre, centre)
 
     def extended(self, link: Link, y: np.ndarray) -> "Joint":
-        emulator, _, factor = link.regression()
+        emulator, held_out, factor = link.regression()
         gp, old = cast(ExactGP, emulator.latent), self.kernel
-        unit = float(emulator.output.scaling.span * emulator.output.amplitude)
-        slope, slope_sd = link.slope(gp, unit)
+        unit, (slope, slope_sd) = emulator.output.unit, link.slope(emulator)
         offset = Constant(np.asarray(LEVEL_VARIANCE * link.optimum.evaluation.kernel_variance))
         # A joint GP needs a fixed slope. A part like the lower level stands in for the doubt about it.
         doubt = old.parts[max(len(old.parts) - 2, 0)].left  # type: ignore[attr-defined]
+        # The link's noise includes the lower level's doubt, which a joint GP accounts for by itself.
+        doubts = (slope * link.spread * link.data.x[:, -1]) ** 2
+        noise = max(unit**2 * gp.noise, np.mean(unit**2 * held_out.noise - doubts))
         own = factor * np.array([unit, slope_sd * link.spread / 3])
         loadings = np.block(
             [[old.loadings, slope * old.loadings[:, -1:]], [np.zeros((2, len(old.noises))), own[:, None]]]
         )
         kernel = Levels(
-            (*old.parts, link.detail + offset, doubt), loadings, np.append(old.noises, own[0] ** 2 * gp.noise)
+            (*old.parts, link.detail + offset, doubt), loadings, np.append(old.noises, factor**2 * noise)
         )
         centre = y.mean() - slope * (link.centre - self.centre)
         x = with_level(link.data.x[:, :-2], np.asarray(len(old.noises)))
@@ -101,10 +103,11 @@ def _composed(lower: Transformed, link: Link, judged: Link) -> tuple[Transformed
     """`judged` gives the held-out errors: a deep link's own inputs have already seen its outputs."""
     dims = link.data.x.shape[1] - 2
     loading = np.eye(1, dims + 2, dims) / link.spread
+    offset = np.append(np.zeros(dims), [-link.centre / link.spread, np.median(link.data.x[:, -1])])
     (own, *_), (other, held_out, factor) = link.regression(), judged.regression()
     ratio = other.output.amplitude / own.output.amplitude
     held_out = Moments(ratio * held_out.mean, ratio**2 * held_out.variance, ratio**2 * held_out.noise)
-    latent = Composed(lower, own.latent, np.eye(dims, dims + 2), loading, -link.centre * loading[0])
+    latent = Composed(lower, own.latent, np.eye(dims, dims + 2), loading, offset)
     return widened(Transformed(latent, Scaling.identity(dims), own.output), held_out, factor)
 
 
@@ -136,7 +139,8 @@ def _next(
     """None where the levels below do not help."""
     lower, can_deepen = stage.emulator, stage.joint is not None and len(y) <= deep_link.MAX_ROWS
     curved = len(forms) == 1 or ("nonlinear" in forms and len(y) >= x.shape[1] + 5)
-    tried = [form for form in forms if form in ("alone", "linear") or (form == "shifted" and stage.joint)]
+    possible = {"alone": len(y) >= LEAST_ROWS, "shifted": stage.joint is not None, "linear": True}
+    tried = [form for form in forms if possible.get(form)]
     link = judged = links_on(lower, spread, x, y, [*tried, *["nonlinear"] * curved])[0]  # type: ignore[list-item]
     if link.form == "alone":
         return None

@@ -1,6 +1,6 @@
 """How one fidelity follows from the one below, which enters as two more inputs: its mean and its sd."""
 
-from typing import Literal, NamedTuple, TypeAlias
+from typing import Literal, NamedTuple, TypeAlias, cast
 
 import numpy as np
 
@@ -16,7 +16,7 @@ from emulant.gp.selection import settings_count
 
 # "shifted" is linear with a slope near one, as when both levels estimate the same quantity.
 Form: TypeAlias = Literal["alone", "shifted", "linear", "nonlinear", "deep"]
-_SETTINGS_ROWS = 1000
+LEAST_ROWS, _SETTINGS_ROWS = 3, 1000
 
 
 class Link(NamedTuple):
@@ -40,12 +40,21 @@ class Link(NamedTuple):
         emulator = self.data.emulator(self.optimum)
         held_out, latent = self.data.leave_one_out(emulator)
         settings = settings_count(self.optimum.hyperparameters) - 2  # the sd's are seldom in play
-        return emulator, held_out, calibration(held_out, latent, settings, False, bool(varies(self.data.y)))
+        factor = calibration(held_out, latent, settings, False, bool(varies(self.data.y)))
+        if (
+            len(latent) < LEAST_ROWS
+        ):  # a line passes through them whatever the truth, so they cannot vouch for it
+            least = self.spread / 3 * max(1, abs(self.slope(emulator)[0]))
+            factor = max(
+                factor, least / (emulator.output.unit * self.optimum.evaluation.kernel_variance**0.5)
+            )
+        return emulator, held_out, factor
 
-    def slope(self, gp: ExactGP, amplitude: float) -> tuple[float, float]:
-        """The posterior mean and sd of a linear link's slope, given its GP and that GP's physical unit."""
+    def slope(self, regression: Transformed) -> tuple[float, float]:
+        """The posterior mean and sd of a linear link's slope."""
         if self.form == "alone":
             return 0.0, 0.0
+        gp, amplitude = cast(ExactGP, regression.latent), regression.output.unit
         prior_sd = 1 / self.optimum.hyperparameters.kernel.left.right.kernel.lengthscale[0]  # type: ignore[attr-defined]
         feature, unit = prior_sd * self.data.x[:, -2], prior_sd * amplitude / self.spread
         left = max(1 - np.sum((gp.whitener @ feature) ** 2), 0)
@@ -84,8 +93,11 @@ def fit_link(form: Form, x: np.ndarray, y: np.ndarray, lower: Moments, spread: f
     evidence = data.evidence(rows, padded_size(rows))
     defaults = _settings(form, x.shape[1])
     starts = defaults, _settings(form, x.shape[1], 0.3), _settings(form, x.shape[1], 5.0, 1e-5, 1e-10)
-    optima = [climb(evidence, defaults, start, noise_floor=1e-12, tolerance=0.01) for start in starts]
-    optimum = min(optima, key=lambda optimum: optimum.loss)
+    if rows < LEAST_ROWS:
+        optimum = Optimum(starts[1], defaults, (evaluation := evidence(starts[1])).loss, evaluation)
+    else:
+        optima = [climb(evidence, defaults, start, noise_floor=1e-12, tolerance=0.01) for start in starts]
+        optimum = min(optima, key=lambda optimum: optimum.loss)
     # Against the top level alone, a curved link must pay for its settings, and a straight one for its slope.
     price = {"alone": 0.0, "shifted": 0.0, "linear": 1.0}.get(form, 2.0 + x.shape[1] / 2)
     return Link(

@@ -72,7 +72,7 @@ def _settle(data: UnitData, kernel: Kernel, previous: Optimum | None) -> Optimum
 
 def _errors(data: UnitData, fitted: Refit) -> tuple[float, float]:
     held_out, latent = fitted.held_out, data.latent_values(fitted.start)
-    gain = float(fitted.start.output.scaling.span * fitted.start.output.amplitude)
+    gain = float(fitted.start.output.unit)
     # A median, since a few impacts would decide a mean; of the livelier rows, since rest is easy to predict.
     moves = np.abs(latent - np.median(latent))
     typical = np.median(np.abs(held_out.mean - latent)[moves >= np.median(moves)]) / ndtri(0.75)

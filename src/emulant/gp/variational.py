@@ -103,7 +103,12 @@ def _moments(
 def _loss(
     parameters: Parameters, state: State, start: Kernels, batch: Batches, likelihood: Likelihood, whole: bool
 ) -> tuple[Array, tuple[Array, Array]]:
-    kernels, gain, x, penalty = bound(parameters.kernels), jnp.exp(parameters.log_gain), batch.x, 0.0
+    kernels, gain, x, penalty = (
+        bound(parameters.kernels),
+        jnp.exp(parameters.log_gain),
+        batch.x,
+        0 * parameters.log_gain,
+    )
     if parameters.hidden is not None and kernels.hidden is not None:
         x, penalty = _through(parameters.hidden, kernels.hidden, x, batch.normals)
     whitened = _whitened(kernels.last, parameters.inducing, x)
@@ -149,7 +154,7 @@ def _steps(state: State, start: Kernels, batches: Batches, likelihood: Likelihoo
         parameters = jax.tree.map(
             lambda value, change: value - batch.rates * change, state.parameters, direction
         )
-        stepped = State(parameters, *moved, adam)
+        stepped = State(parameters, moved[0], moved[1], adam)
         sound = jnp.isfinite(optax.tree.norm(gradient))
         return jax.tree.map(lambda new, old: jnp.where(sound, new, old), stepped, state), None
 
