@@ -7,6 +7,9 @@ import importlib
 from typing import TYPE_CHECKING, Any
 
 if TYPE_CHECKING:
+    from emulant.api.calibration import calibrate as calibrate
+    from emulant.api.components import ClosedLoop as ClosedLoop
+    from emulant.api.components import Component as Component
     from emulant.api.control import learn_controller as learn_controller
     from emulant.api.controller import Controller as Controller
     from emulant.api.design import PlantController as PlantController
@@ -14,17 +17,26 @@ if TYPE_CHECKING:
     from emulant.api.export import export as export
     from emulant.api.fit import fit as fit
     from emulant.api.identify import identify as identify
+    from emulant.api.integration import integrate as integrate
     from emulant.api.linear import fit_linear_dynamics as fit_linear_dynamics
     from emulant.api.linear import mixture_prior as mixture_prior
+    from emulant.api.matching import history_match as history_match
     from emulant.api.minimize import design as design
     from emulant.api.minimize import minimize as minimize
     from emulant.api.model import Model as Model
+    from emulant.api.optimum import optimize as optimize
     from emulant.api.planning import ilqg as ilqg
     from emulant.api.plant_model import PlantModel as PlantModel
     from emulant.api.prediction import Prediction as Prediction
+    from emulant.api.programs import infer as infer
+    from emulant.api.propagation import propagate as propagate
     from emulant.api.regressor import Regressor as Regressor
+    from emulant.api.sensitivity import main_effects as main_effects
+    from emulant.api.sensitivity import morris as morris
+    from emulant.api.sensitivity import sobol_indices as sobol_indices
     from emulant.api.storage import load as load
     from emulant.api.study import Study as Study
+    from emulant.api.system import System as System
     from emulant.dynamics.linear import NormalInverseWishart as NormalInverseWishart
     from emulant.errors import EmulantError as EmulantError
     from emulant.errors import EmulantWarning as EmulantWarning
@@ -32,6 +44,7 @@ if TYPE_CHECKING:
     from emulant.gp import kernels as kernels
     from emulant.gp.exact import ExactGP as ExactGP
     from emulant.gp.sparse import SparseGP as SparseGP
+    from emulant.inference.modules import GP as GP
     from emulant.space.variables import Choice as Choice
     from emulant.space.variables import Fidelity as Fidelity
     from emulant.space.variables import Integer as Integer
@@ -51,6 +64,19 @@ _HOMES = {
     "Study": "api.study",
     "design": "api.minimize",
     "minimize": "api.minimize",
+    "sobol_indices": "api.sensitivity",
+    "main_effects": "api.sensitivity",
+    "morris": "api.sensitivity",
+    "propagate": "api.propagation",
+    "integrate": "api.integration",
+    "calibrate": "api.calibration",
+    "history_match": "api.matching",
+    "infer": "api.programs",
+    "GP": "inference.modules",
+    "System": "api.system",
+    "Component": "api.components",
+    "ClosedLoop": "api.components",
+    "optimize": "api.optimum",
     "Model": "api.model",
     "NormalInverseWishart": "dynamics.linear",
     "Prediction": "api.prediction",

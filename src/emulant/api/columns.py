@@ -198,6 +198,25 @@ class Schema:
             ]
         ).astype(float)
 
+    def contract(self, x: np.ndarray) -> np.ndarray:
+        """The inverse of `expand`."""
+        parts = ((column, x[:, self.positions(index)]) for index, column in enumerate(self.inputs))
+        return np.column_stack(
+            [part[:, 0] if column.categories is None else part.argmax(axis=1) for column, part in parts]
+        )
+
+    def table(self, parsed: np.ndarray) -> pd.DataFrame:
+        """The inverse of `parse`."""
+        pairs = zip(self.inputs, parsed.T, strict=True)
+        return pd.DataFrame(
+            {
+                column.name: (
+                    values if column.categories is None else np.array(column.categories)[values.astype(int)]
+                )
+                for column, values in pairs
+            }
+        )
+
     def positions(self, index: int) -> range:
         """Where an input lies among the expanded columns."""
         start = sum(column.width for column in self.inputs[:index])

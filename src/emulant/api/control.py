@@ -35,7 +35,7 @@ from emulant.control.tightening import Tightening
 from emulant.dynamics.emulated import Physics
 from emulant.gp.family import KINDS
 from emulant.gp.kernels import Kernel, Matern52
-from emulant.gp.stacking import fit_stacked
+from emulant.gp.stacking import OwnFit, fit_own, fit_stacked
 
 _DESIGNERS: dict[str, Callable[[Any], Designer]] = {
     "pilco": Pilco,
@@ -64,7 +64,7 @@ def learn_controller(
     simulator: Any = None,
     horizon: int | None = None,
     kernel: str | Kernel = "linear + rbf",
-    model: str = "sparse",
+    model: str | OwnFit = "sparse",
     resume: ControlRun | None = None,
     seed: int = 0,
     verbose: bool = True,
@@ -94,12 +94,14 @@ def learn_controller(
             or a list of its recordings, each (observations, actions). The trials correct it.
         horizon: Steps to look ahead. By default, from the plant's pace.
         kernel: The kernel of the dynamics.
-        model: "sparse", "svgp", "deep", or "exact", which slows as the data grows.
+        model: "sparse", "svgp", "deep", or "exact", which slows as the data grows; or your own
+            function from inputs in the unit cube and one standardised output to an emulator.
         resume: An earlier run, whose trials count towards `trials` and are not repeated.
         verbose: Show progress, and a line for each trial, on standard error.
     """
     check_choice("method", method, _DESIGNERS)
-    check_choice("model", model, KINDS)
+    if not callable(model):
+        check_choice("model", model, KINDS)
     check_count("trials", trials)
     check_count("seed", seed, least=0)
     plant = make_plant(env, action_limits, rate_limit)
@@ -112,8 +114,14 @@ def learn_controller(
     done = resumed_trials(resume, plant)
     stand_in, recordings = cheap_source(simulator, plant)
     rng = np.random.default_rng([seed, len(done)])
-    changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), kind=model)
-    modeller = Modeller(plant, task, changes, functools.partial(fit_stacked, kernel=Matern52()), recordings)
+    changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), kind=str(model))
+    modeller = Modeller(
+        plant,
+        task,
+        functools.partial(fit_own, model) if callable(model) else changes,
+        functools.partial(fit_stacked, kernel=Matern52()),
+        recordings,
+    )
     tightening = Tightening(_DESIGNERS[method](policy), bounds, probability)
     learner = Learner(modeller, tightening, start_observations(starts, plant, rng), rng, done, stand_in)
     try:

@@ -14,6 +14,7 @@ from emulant.api.columns import Schema
 from emulant.api.controller import Controller
 from emulant.api.model import Model, predict_rows
 from emulant.api.run import ControlRun
+from emulant.api.system import System
 from emulant.core.arrays import Array
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import check_writable, write_atomically
@@ -106,7 +107,7 @@ def _routine(value: Any) -> Routine:
         value = value.policy
     if isinstance(value, Controller):
         return controller_routine(value)
-    if isinstance(value, Model):
+    if isinstance(value, Model) and not isinstance(value, System):
         return _model_routine(value)
     raise EmulantError(
         f"A {type(value).__name__} cannot be exported. Give a policy from `emulant control`, or a model from"
@@ -190,14 +191,5 @@ def _test_rows(model: Model) -> tuple[np.ndarray, pd.DataFrame]:
     unit[:2, 0] = 1.2, -0.2
     centres = getattr(emulator.latent, "x", getattr(emulator.latent, "inducing", unit))
     unit = np.vstack([unit, rng.permutation(centres)[:_TEST_CENTRES]])
-    x = emulator.inputs.low + emulator.inputs.span * unit
-    rows = np.empty((len(x), len(model.inputs)))
-    table: dict[str, Any] = {}
-    for index, column in enumerate(model.schema.inputs):
-        part = x[:, model.schema.positions(index)]
-        if column.categories is None:
-            rows[:, index] = table[column.name] = part[:, 0]
-        else:
-            rows[:, index] = codes = part.argmax(axis=1)
-            table[column.name] = [column.categories[code] for code in codes]
-    return rows, pd.DataFrame(table)
+    rows = model.schema.contract(np.asarray(emulator.inputs.low + emulator.inputs.span * unit))
+    return rows, model.schema.table(rows)

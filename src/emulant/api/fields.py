@@ -2,7 +2,6 @@
 
 import dataclasses
 import functools
-from collections.abc import Callable
 from typing import Any, NamedTuple, Self
 
 import numpy as np
@@ -13,13 +12,12 @@ from emulant.api.model import Model
 from emulant.api.prediction import Prediction
 from emulant.api.support import Support
 from emulant.api.verdict import INTERVAL_WIDTH, OutputVerdict, TableVerdict
-from emulant.core.composition import Combination
-from emulant.core.emulator import Moments
-from emulant.core.transforms import OutputMap, Scaling, Transformed, varies
+from emulant.core.composition import Combination, Together
+from emulant.core.emulator import Emulator, Moments
+from emulant.core.transforms import UNCHANGED, Scaling, Transformed, varies
 
 MOST_COMPONENTS = 30
 LEAST_OUTPUTS = 20
-_UNCHANGED = OutputMap(Scaling.identity(), None, np.zeros(()), np.ones(()))
 
 
 class Basis(NamedTuple):
@@ -85,7 +83,7 @@ class Basis(NamedTuple):
                 name,
                 words,
                 method,
-                _UNCHANGED,
+                UNCHANGED,
                 Moments(*(part[known] for part in parts)),
                 y[known],
                 labels[known],
@@ -115,7 +113,7 @@ class FieldModel(Model):
         def output(weights: np.ndarray, missed: float, centre: float, span: float) -> Transformed:
             scaling = Scaling(np.asarray(centre), np.asarray(span))
             combined = Combination(parts, weights / span, np.asarray(missed / span**2))
-            return Transformed(combined, inputs, _UNCHANGED._replace(scaling=scaling))
+            return Transformed(combined, inputs, UNCHANGED._replace(scaling=scaling))
 
         return tuple(
             map(
@@ -150,11 +148,9 @@ class FieldModel(Model):
     def _slopes(self, parsed: np.ndarray) -> np.ndarray:
         return np.einsum("rci,co->roi", self.components._slopes(parsed), self.basis.loadings)
 
-    def draw(self, seed: int = 0) -> Callable[[Any], Any]:
-        drawn = self.components.draw(seed)
-        return lambda X: self.schema.label(
-            self.basis.centre + drawn(X) @ self.basis.loadings, self.schema.parse(X)[1]
-        )
+    @property
+    def joint(self) -> Emulator:
+        return Together(self.components.emulators, self.basis.loadings, self.basis.centre)
 
     def condition(self, X: Any, y: Any) -> "FieldModel":
         components = self.components.condition(X, self.basis.scores(self._outputs_of(X, y)))

@@ -52,8 +52,9 @@ def fit(
         y: Outputs, (rows,) or (rows, outputs). Empty cells are left out for that output.
         kernel: "auto" to choose from the evidence; names such as "matern52" or "rbf * periodic + linear";
             or an object from `emulant.kernels`, whose settings, in X's units, start the fit.
-        model: "exact", "sparse", "svgp", "deep", or "auto": exact up to 10,000 rows, sparse up to 100,000,
-            and SVGP beyond. With `fidelity`: "linear", "nonlinear", "deep", or "auto" to choose.
+        model: "exact", "sparse", "svgp", "deep", "bayesian" (exact, averaged over its settings), or "auto":
+            exact up to 10,000 rows, sparse up to 100,000, and SVGP beyond. With `fidelity`: "linear",
+            "nonlinear", "deep", or "auto" to choose.
         fidelity: Each row's level, as numbers or as the name of a column of X. The highest is predicted.
         likelihood: "gaussian"; or, by SVGP, "student" for outliers, "bernoulli" for outputs that are 0 or 1,
             and "heteroscedastic" for noise that depends on the inputs.
@@ -72,7 +73,7 @@ def fit(
     check_pairing(X, y)
     notes: list[str] = []
     X, levels = _levels(X, fidelity)
-    table, schema = _schema(X, y, categorical, notes)
+    table, schema = schema_of(X, y, categorical, notes)
     parsed, index = schema.parse(table)
     x, values = schema.expand(parsed), schema.parse_outputs(y, len(parsed))
     notes += [
@@ -151,7 +152,7 @@ def _field_model(
     return FieldModel(schema, Model(inner, emulators, supports, TableVerdict(verdicts)), basis, verdict)
 
 
-def _schema(
+def schema_of(
     X: Any, y: Any, categorical: Sequence[str | int], notes: list[str]
 ) -> tuple[pd.DataFrame, Schema]:
     (table, named), (targets, _) = as_table(X, "X", "x"), as_table(y, "y", "y")

@@ -17,10 +17,12 @@ from emulant.api.support import Support
 from emulant.api.verdict import INTERVAL_WIDTH, OutputVerdict, TableVerdict
 from emulant.core.arrays import Array, map_rows
 from emulant.core.compiling import for_chunks
-from emulant.core.emulator import Function
+from emulant.core.composition import Together
+from emulant.core.emulator import Emulator, Function
 from emulant.core.linalg import THREADED_ROWS
 from emulant.core.transforms import Transformed
 from emulant.errors import EmulantError
+from emulant.space.variables import Choice, Real
 
 _CHUNK_ROWS = 1024
 _BLAS_ROWS = 1000  # tables often have a round length, which then needs no padding
@@ -82,6 +84,26 @@ class Model(Saveable):
     @property
     def outputs(self) -> list[str]:
         return list(self.schema.outputs)
+
+    @property
+    def joint(self) -> Emulator:
+        """All the outputs as one emulator, whose draws keep any correlation between them."""
+        return Together(self.emulators)
+
+    @property
+    def ranges(self) -> dict[str, Any]:
+        """Each input's categories, or the range that it had in the data: a space for analyses."""
+        low, span = self.supports[0].scaling
+        still = self.supports[0].high - self.supports[0].low < 1e-5
+        ends = np.array([low, low + span * ~still[: len(low)]]).T
+        return {
+            column.name: (
+                Choice(column.categories)
+                if column.categories
+                else Real(*ends[self.schema.positions(index)[0]].tolist())
+            )
+            for index, column in enumerate(self.schema.inputs)
+        }
 
     def _map(
         self, functions: Iterable[Callable[[np.ndarray], Array]], parsed: np.ndarray, threads: bool = False
@@ -146,15 +168,13 @@ class Model(Saveable):
 
     def draw(self, seed: int = 0) -> Callable[[Any], Any]:
         """One whole function that could have produced the data. Call it on tables, like `predict`."""
-        keys = jax.random.split(jax.random.key(seed), len(self.emulators))
-        functions = [emulator.draw(key) for emulator, key in zip(self.emulators, keys, strict=True)]
-        return functools.partial(self._call_drawn, functions)
+        function = for_chunks(_evaluate, self.joint.draw(jax.random.key(seed)))
 
-    def _call_drawn(self, functions: list[Function], X: Any) -> Any:
-        parsed, index = self.schema.parse(X)
-        return self.schema.label(
-            self._map((for_chunks(_evaluate, function) for function in functions), parsed), index
-        )
+        def call(X: Any) -> Any:
+            parsed, index = self.schema.parse(X)
+            return self.schema.label(self._map([function], parsed)[:, 0], index)
+
+        return call
 
     def _outputs_of(self, X: Any, y: Any) -> np.ndarray:
         check_pairing(X, y)

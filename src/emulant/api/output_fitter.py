@@ -12,7 +12,7 @@ from emulant.api.support import Support
 from emulant.api.verdict import OutputVerdict
 from emulant.core.transforms import PriorMean, Transformed, varies
 from emulant.errors import EmulantError
-from emulant.gp.family import KINDS, fit_deep, fit_svgp
+from emulant.gp.family import KINDS, fit_bayesian, fit_deep, fit_svgp
 from emulant.gp.fidelity import FORMS, fit_fidelities
 from emulant.gp.fitting import Fit, fit_gp
 from emulant.gp.kernels import Kernel
@@ -103,6 +103,8 @@ class OutputFitter:
         x, y = self.x[rows], y[rows]
         if kind == "svgp":
             return fit_svgp(x, y, self.kernel, self.warp, trend, self.inducing, self.likelihood, self.seed)
+        if kind == "bayesian":
+            return fit_bayesian(x, y, self.kernel, self.warp, trend, self.seed)
         if kind == "deep":
             return fit_deep(x, y, self.kernel, self.warp, trend, self.inducing, self.seed)
         inducing = self.inducing if kind == "sparse" else None

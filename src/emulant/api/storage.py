@@ -8,6 +8,7 @@ from typing import Any
 
 from emulant.api import (
     columns,
+    components,
     controller,
     design,
     dynamics,
@@ -18,6 +19,7 @@ from emulant.api import (
     plant_verdict,
     run,
     support,
+    system,
     verdict,
 )
 from emulant.api.linear import LinearModel
@@ -59,6 +61,13 @@ _TYPES: dict[str, type] = {
     "at_level": composition.AtLevel,
     "field_model": fields.FieldModel,
     "basis": fields.Basis,
+    "on_features": kernels.OnFeatures,
+    "mixture": composition.Mixture,
+    "padded_gp": exact.PaddedGP,
+    "system": system.System,
+    "component": components.Component,
+    "closed_loop": components.ClosedLoop,
+    "correction": components.Correction,
     "periodic": kernels.Periodic,
     "linear": kernels.Linear,
     "constant": kernels.Constant,

@@ -81,7 +81,7 @@ class InputSettings(Settings):
 
 
 class OutputSettings(Settings):
-    goal: Literal["minimize", "maximize", "minimise", "maximise"] | None = None
+    goal: Literal["minimize", "maximize", "minimise", "maximise", "integrate"] | None = None
     min: float = -np.inf
     max: float = np.inf
     accuracy: float | None = Field(None, gt=0)
@@ -96,8 +96,8 @@ class OutputSettings(Settings):
         return self
 
     def target(self, name: str) -> Target:
-        sign = 0 if self.goal is None else 1 if self.goal.startswith("min") else -1
-        return Target(name, sign, self.min, self.max, self.accuracy)
+        sign = 0 if self.goal in (None, "integrate") else 1 if str(self.goal).startswith("min") else -1
+        return Target(name, sign, self.min, self.max, self.accuracy, self.goal == "integrate")
 
 
 class SimulatorSettings(Settings):
@@ -138,6 +138,15 @@ class StudySettings(Settings):
     noisy: bool | None = None
 
 
+class _SpaceSettings(StudySettings):
+    outputs: dict[str, OutputSettings] = Field(default_factory=dict)
+
+
+def read_space(file: Path) -> Space:
+    """From a study's file, or one with only its [inputs]."""
+    return _space(read_settings(file, _SpaceSettings), None, file.parent)
+
+
 @dataclasses.dataclass(frozen=True)
 class Plan:
     settings: StudySettings
@@ -172,8 +181,10 @@ class Plan:
                 raise EmulantError(f"The name {name!r} clashes with another column of the trials. Rename it.")
         if len(self.objectives) > 3:
             raise EmulantError("At most three outputs can have a goal. Give the others a min or a max.")
-        if self.objectives and any(target.accuracy for target in self.targets):
-            raise EmulantError("A study has either a goal or an accuracy to reach. Remove one of them.")
+        if self.objectives and any(target.accuracy or target.integrated for target in self.targets):
+            raise EmulantError(
+                "A study either optimises, or learns an emulator or an integral. Remove one of the aims."
+            )
         if self.settings.cost not in (None, "seconds", *self.outputs):
             raise EmulantError(f"cost must be 'seconds' or an output's name, not {self.settings.cost!r}.")
 

@@ -30,7 +30,9 @@ class StudyResult:
     stop: bool  # whether more trials are unlikely to pay
     advice: str
     notes: tuple[str, ...] = ()
-    errors: dict[str, float] = dataclasses.field(default_factory=dict)  # with no goal: each output's RMSE
+    errors: dict[str, float] = dataclasses.field(
+        default_factory=dict
+    )  # with no goal: each output's expected error
 
     @property
     def counts(self) -> dict[str, int]:
@@ -60,7 +62,7 @@ class StudyResult:
             lines.append(
                 f"Pareto front, {len(front)} trials:\n{front.to_string(index=False, max_rows=_SHOWN_ROWS)}"
             )
-        lines += [f"{name}: about {error:.3g} RMSE over the space" for name, error in self.errors.items()]
+        lines += [f"{name}: an error of about {error:.3g}" for name, error in self.errors.items()]
         return "\n".join([*lines, self.advice, *(f"note: {note}" for note in self.notes)])
 
 

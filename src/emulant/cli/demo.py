@@ -9,7 +9,7 @@ import typer
 
 from emulant.cli.common import AsJson, Seed, keep_compilations, print_json, quiet_notes
 
-_DEMOS = ("mountain-car",)
+_DEMOS = ("mountain-car", "supply-chain")
 
 
 def demo(

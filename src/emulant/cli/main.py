@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import emulant
-from emulant.cli import control, demo, export, logs, studies, tables
+from emulant.cli import analyses, control, demo, export, logs, studies, tables
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -25,6 +25,8 @@ app.command()(studies.ask)
 app.command()(studies.tell)
 app.command()(studies.trials)
 app.command()(studies.status)
+app.command()(analyses.explain)
+app.command()(analyses.calibrate)
 app.command()(export.export)
 app.command()(demo.demo)
 

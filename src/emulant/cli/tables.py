@@ -36,7 +36,10 @@ def fit(
     ] = None,
     kernel: Annotated[str, typer.Option(help="Such as matern52, or 'rbf * periodic + linear'.")] = "auto",
     model: Annotated[
-        str, typer.Option(help="exact, sparse, svgp or deep; with --fidelity, linear, nonlinear or deep.")
+        str,
+        typer.Option(
+            help="exact, sparse, svgp, deep or bayesian; with --fidelity, linear, nonlinear or deep."
+        ),
     ] = "auto",
     fidelity: Annotated[
         str | None, typer.Option(help="A column of levels, of which the highest is predicted.")

@@ -10,7 +10,7 @@ from jax.tree_util import Partial
 from scipy.linalg import hadamard
 
 from emulant.core.arrays import Array, Key, bucket, namespace, total
-from emulant.core.emulator import DEFAULT_FEATURES, Emulator, Function, GaussianEmulator, Moments
+from emulant.core.emulator import DEFAULT_FEATURES, Emulator, Function, GaussianEmulator, Moments, Stacked
 from emulant.core.transforms import quadrature
 
 
@@ -56,7 +56,7 @@ class Composed(Emulator):
 def _composed(
     inner: Function, outer: Function, mixing: Array, loading: Array, offset: Array, x: Array
 ) -> Array:
-    return outer(x @ mixing + inner(x).reshape(len(x), -1) @ loading + offset)
+    return outer(x @ mixing + inner(x).reshape(-1, len(loading)) @ loading + offset)
 
 
 class Combination(Emulator):
@@ -84,6 +84,57 @@ class Combination(Emulator):
 
 def _weighted(functions: tuple[Function, ...], weights: Array, x: Array) -> Array:
     return total(weight * function(x) for weight, function in zip(weights, functions, strict=True))
+
+
+class Together(Emulator):
+    """Several outputs from independent emulators; with loadings, centre + parts @ loadings."""
+
+    parts: tuple[Emulator, ...] = eqx.field(converter=tuple)
+    loadings: Array | None = None
+    centre: Array | float = 0.0
+
+    def predict(self, x: Array) -> Moments:
+        mean, variance, noise = jax.tree.map(
+            lambda *parts: jnp.stack(parts, 1), *(part.predict(x) for part in self.parts)
+        )
+        if self.loadings is None:
+            return Moments(mean, variance, noise)
+        return Moments(
+            self.centre + mean @ self.loadings, variance @ self.loadings**2, noise @ self.loadings**2
+        )
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        keyed = zip(self.parts, jax.random.split(key, len(self.parts)), strict=True)
+        functions = tuple(part.draw(key, count, features) for part, key in keyed)
+        return Partial(_side_by_side, functions, self.loadings, self.centre)
+
+
+def _side_by_side(functions: tuple[Function, ...], loadings: Array | None, centre: Array, x: Array) -> Array:
+    values = jnp.stack([function(x) for function in functions], 1)
+    return values if loadings is None else centre + values @ loadings
+
+
+class Mixture(Emulator):
+    """Emulators that are equally likely, such as GPs under sampled settings. `gains` scale their values."""
+
+    members: Stacked
+    gains: Array
+
+    def predict(self, x: Array) -> Moments:
+        means, variances, noises = self.members.predict(x)
+        means, squares = means * self.gains, self.gains**2 / len(self.gains)
+        return Moments(means.mean(axis=1), variances @ squares + means.var(axis=1), noises @ squares)
+
+    def draw(self, key: Key, count: int = 1, features: int = DEFAULT_FEATURES) -> Function:
+        member_key, key = jax.random.split(key)
+        size = len(self.gains)
+        chosen = (jax.random.randint(member_key, (), 0, size) + np.arange(count)) % size
+        weights = (chosen[:, None] == np.arange(size)) * self.gains
+        return Partial(_chosen, self.members.draw(key, count, features), weights)
+
+
+def _chosen(functions: Function, weights: Array, x: Array) -> Array:
+    return jnp.sum(functions(x) * weights, axis=1)
 
 
 class Corrected(Combination):

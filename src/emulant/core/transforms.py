@@ -143,6 +143,9 @@ def quadrature(order: int) -> tuple[list[float], list[float]]:
     return nodes.tolist(), (weights / weights.sum()).tolist()
 
 
+UNCHANGED = OutputMap(Scaling.identity(), None, np.zeros(()), np.ones(()))
+
+
 class Chance(NamedTuple):
     """For an output that is 0 or 1: the latent function is the probit of its probability."""
 

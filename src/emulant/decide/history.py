@@ -16,7 +16,8 @@ class Target(NamedTuple):
     sign: int = 0  # 1 to minimise, -1 to maximise, 0 for neither
     low: float = -np.inf
     high: float = np.inf
-    accuracy: float | None = None  # the RMSE wanted of its emulator
+    accuracy: float | None = None  # the error wanted: see `decide.learning.expected_errors`
+    integrated: bool = False  # whether only its average over the inputs is wanted
 
     @property
     def limited(self) -> bool:

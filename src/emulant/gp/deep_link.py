@@ -11,13 +11,11 @@ import jax
 import jax.numpy as jnp
 import numpy as np
 import optax
-from jax.scipy.linalg import solve_triangular
 
 from emulant.core.arrays import Array
 from emulant.core.compiling import serial
 from emulant.core.linalg import cholesky
-from emulant.gp.evidence import LEVEL_VARIANCE, mean_variance
-from emulant.gp.free import bound, freed, straying
+from emulant.gp.free import bound, evidence_loss, freed, straying
 from emulant.gp.hyperparameters import Hyperparameters
 from emulant.gp.links import Link
 
@@ -34,14 +32,9 @@ class _Parameters(NamedTuple):
 def _loss(
     parameters: _Parameters, start: Hyperparameters, z: Array, y: Array, root: Array, normals: Array
 ) -> Array:
-    kernel, noise, _ = bound(parameters.settings)
-
     def evidence(normal: Array) -> Array:
         moved = jnp.asarray(z).at[:, -2].add(root @ (parameters.shift + jnp.exp(parameters.log_sd) * normal))
-        covariance = kernel(moved, moved) / mean_variance(kernel, moved, np.full(len(y), 1 / len(y)))
-        factor = jnp.linalg.cholesky(covariance + LEVEL_VARIANCE + (noise + 1e-9) * jnp.eye(len(y)))
-        energy = jnp.mean(solve_triangular(factor, y - y.mean(), lower=True) ** 2)
-        return len(y) / 2 * jnp.log(energy) + jnp.log(jnp.diag(factor)).sum()
+        return evidence_loss(bound(parameters.settings), moved, y - y.mean(), jnp.ones(len(y)))
 
     divergence = jnp.sum(parameters.shift**2 + jnp.exp(2 * parameters.log_sd) - 2 * parameters.log_sd - 1) / 2
     return jax.vmap(evidence)(normals).mean() + divergence + straying(parameters.settings, start)

@@ -10,7 +10,7 @@ from emulant.core.arrays import Array, bucket, map_rows, pad_rows
 from emulant.core.compiling import compiled
 from emulant.core.emulator import Moments, predicted
 from emulant.core.transforms import Chance, OutputMap, Transformed, varies
-from emulant.gp import likelihoods
+from emulant.gp import bayesian, likelihoods
 from emulant.gp.calibration import calibration, widened
 from emulant.gp.fitting import JUDGED_ROWS, Fit, UnitData, settled
 from emulant.gp.free import freed
@@ -21,7 +21,7 @@ from emulant.gp.selection import settings_count
 from emulant.gp.sparse import SparseGP, greedy_inducing
 from emulant.gp.variational import JITTER, Hidden, Kernels, Parameters, Trainer
 
-KINDS = ("exact", "sparse", "svgp", "deep")
+KINDS = ("exact", "sparse", "svgp", "deep", "bayesian")
 _START_ROWS, _CANDIDATE_ROWS, _REPASSED_ROWS = 1000, 4096, 20_000
 _DEEP_INDUCING, _HIDDEN_FUNCTIONS, _NOISE_CENTRES = 128, 8, 24
 
@@ -46,7 +46,7 @@ def _trainer(
         centres = greedy_inducing(
             RBF(wide / 2), data.x[:_CANDIDATE_ROWS], int(np.clip(len(data.y) // 25, 3, _NOISE_CENTRES)), 1e-3
         )
-        noise = VaryingNoise(variance, RBF(wide), centres, np.zeros(len(centres)))
+        noise = VaryingNoise(variance, Layered(wide, np.array(0.1)), centres, np.zeros(len(centres)))
     if deep:
         width = min(dims, _HIDDEN_FUNCTIONS)
         loading = np.linalg.qr(rng.standard_normal((dims, width)))[0].T
@@ -119,7 +119,7 @@ def fit_svgp(
     output = Chance(np.array(trainer.gain)) if binary else _with_gain(data, optimum, trainer)
     emulator, judged = Transformed(gp, data.inputs, output), len(held_out.mean)
     if LIKELIHOODS[likelihood] is likelihoods.gaussian:
-        settings = settings_count(optimum.hyperparameters)
+        settings = settings_count(trainer.state.parameters.kernels)
         factor = calibration(held_out, latent[:judged] / trainer.gain, settings, False, bool(varies(y)))
         emulator, held_out = widened(emulator, held_out, factor)
     words = f"SVGP, {optimum.hyperparameters.kernel.describe()}" + f"; {likelihood} likelihood" * (not plain)
@@ -160,6 +160,17 @@ def fit_deep(
     )
 
 
+def fit_bayesian(
+    x: np.ndarray, y: np.ndarray, kernel: Kernel | None, warp: bool, trend: bool, seed: int
+) -> Fit:
+    """Averaging over the settings stands in for the widening that allows for having fitted them."""
+    data, order = UnitData.shuffled(x, y, seed)
+    optimum = settled(data, kernel, warp, trend)
+    emulator = bayesian.averaged(data, optimum, np.random.default_rng(seed), 16)
+    words = f"exact GP, {optimum.hyperparameters.kernel.describe()}, averaged over its settings"
+    return Fit(emulator, words, order, data.leave_one_out(data.emulator(optimum))[0], "leave-one-out")
+
+
 class Refit(NamedTuple):
     emulator: Transformed
     held_out: Moments  # of the start, in its own latent units
@@ -174,6 +185,8 @@ def refit(kind: str, data: UnitData, optimum: Optimum, most: int, jitter: float)
     if kind in ("exact", "sparse"):
         return Refit(start, held_out, start)
     rng = np.random.default_rng(len(latent))
+    if kind == "bayesian":
+        return Refit(bayesian.averaged(data, optimum, rng, 8), held_out, start)
     # Spare points are spread out, since copies would get equal gradients and never part.
     points = np.vstack([points, rng.random((most - len(points), data.x.shape[1]))])
     trainer = _trainer(data, optimum, points, kind == "deep", "gaussian", rng)

@@ -117,8 +117,10 @@ def in_unit_cube(kernel: Kernel, scaling: Scaling, x: np.ndarray, y: np.ndarray)
     settings: dict[str, Any] = {}
     for field in dataclasses.fields(kernel):
         value = getattr(kernel, field.name)
-        _check_setting(field.name, value, len(ones))
-        if isinstance(value, Kernel):
+        _check_setting(field.name, value, len(ones) * (len(ones) - 1 if field.name == "shear" else 1))
+        if field.name == "shear" and value is None:
+            settings[field.name] = np.zeros(len(ones) * (len(ones) - 1))
+        elif isinstance(value, Kernel):
             settings[field.name] = in_unit_cube(value, scaling, x, y)
         elif field.name == "lengthscale":
             # Distances grow with √dims. A lengthscale that did not would see no correlation at all.

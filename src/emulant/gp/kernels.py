@@ -2,6 +2,7 @@
 
 import dataclasses
 from abc import abstractmethod
+from collections.abc import Callable
 from typing import Any, Self
 
 import equinox as eqx
@@ -407,6 +408,16 @@ class Restricted(Mapped):
         return f"{self.kernel.describe()} on {list(self.columns)}"
 
 
+class OnFeatures(Mapped):
+    """A kernel on function(parameters, x), such as a neural network's last layer."""
+
+    function: Callable[[Any, Array], Array] = eqx.field(static=True)
+    parameters: Any
+
+    def map(self, x: Array) -> Array:
+        return self.function(self.parameters, x)
+
+
 class Sheared(Mapped):
     """Mixes each input with the others, for ridges and valleys that do not follow the axes."""
 
@@ -416,6 +427,9 @@ class Sheared(Mapped):
         dims = x.shape[1]
         entries = jnp.column_stack([jnp.ones(dims - 1), self.shear.reshape(dims - 1, dims)])
         return x @ jnp.append(entries, 1).reshape(dims, dims)
+
+    def describe(self) -> str:
+        return f"{self.kernel.describe()}, on mixed inputs"
 
 
 class Bent(Mapped):

@@ -1,4 +1,4 @@
-"""Choosing the kernel from the evidence: its smoothness, warped inputs, then a second component."""
+"""Choosing the kernel from the evidence: its smoothness, warped or mixed inputs, and a second component."""
 
 from collections.abc import Callable
 from typing import Any, NamedTuple
@@ -8,14 +8,15 @@ import numpy as np
 
 from emulant.gp.evidence import ExactEvidence
 from emulant.gp.hyperparameters import Hyperparameters, shortened
-from emulant.gp.kernels import RBF, Bent, Kernel, Matern12, Matern32, Matern52
+from emulant.gp.kernels import RBF, Bent, Kernel, Matern12, Matern32, Matern52, Sheared
 from emulant.gp.optimise import Optimum, climb
 
 # A richer kernel must gain this much evidence for each setting that it adds. Chance alone gives half.
 _NATS_PER_SETTING = 1.0
+_SHEARED_DIMS = 6
 
 
-def settings_count(hyperparameters: Hyperparameters) -> int:
+def settings_count(hyperparameters: Any) -> int:
     return sum(np.size(leaf) for leaf in jax.tree.leaves(hyperparameters))
 
 
@@ -39,7 +40,14 @@ class KernelSearch(NamedTuple):
         plain = self._smoothness()
         if self.evidence.rows < 4 * np.size(_kernel(plain).lengthscale) + 8:
             return plain  # too few rows to pay for more settings
-        return self._with_second_component(self._with_bent_inputs(plain))
+        best = self._with_second_component(self._with_bent_inputs(plain))
+        dims = np.size(_kernel(plain).lengthscale)
+        # Only a model whose errors are still of some size has anything to gain from so many more settings.
+        unexplained = self.evidence.unexplained(best.evaluation, best.hyperparameters.output_strength)
+        if 1 < dims <= _SHEARED_DIMS and self.evidence.rows >= 3 * dims**2 and unexplained > 1e-3:
+            start = Sheared(_kernel(plain), np.zeros(dims * (dims - 1)))
+            return self._best(best, self._fit(Sheared(type(_kernel(plain))()), plain, start))
+        return best
 
     def _best(self, *candidates: Optimum) -> Optimum:
         # Beside a jump, an interpolant can swing wildly and still have the higher evidence.

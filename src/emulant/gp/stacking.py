@@ -3,15 +3,18 @@
 Simulations evaluate them millions of times, in float32, and must not be compiled again for each trial.
 """
 
+import functools
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from emulant.core.arrays import workers
-from emulant.core.emulator import Stacked
+from emulant.core.arrays import map_rows, workers
+from emulant.core.emulator import Emulator, Stacked, predicted
 from emulant.core.linalg import blas_threads
-from emulant.core.transforms import Transformed
+from emulant.core.transforms import Scaling, Transformed, plain_scaling
+from emulant.errors import EmulantError
 from emulant.gp.family import Refit, refit
 from emulant.gp.fitting import UnitData
 from emulant.gp.kernels import Kernel
@@ -20,6 +23,9 @@ from emulant.gp.optimise import Optimum, climb
 # Float32 draws are sound while the noise sd is at least a thousandth of the signal's.
 NOISE_FLOOR = 1e-6
 _SETTINGS_ROWS = 256
+
+
+OwnFit = Callable[[np.ndarray, np.ndarray], Emulator]
 
 
 class StackedFit(NamedTuple):
@@ -49,6 +55,22 @@ def fit_stacked(
         optima, members, errors = zip(*workers().map(fit_output, y.T, starts), strict=True)
     noise_sd, held_out_sd = np.transpose(errors)
     return StackedFit(Stacked(members), noise_sd, held_out_sd, optima)
+
+
+def fit_own(fit: OwnFit, x: np.ndarray, y: np.ndarray, previous: StackedFit | None = None) -> StackedFit:
+    """The user's model has no held-out errors, so its noise stands in for them."""
+    inputs, members = Scaling.of(x), []
+    for column in y.T:
+        output = plain_scaling(column)
+        latent = fit(np.asarray(inputs(x)), np.asarray(output.to_latent(column)))
+        if not isinstance(latent, Emulator):
+            raise EmulantError(
+                f"model(x, y) must return an emulator, such as infer(...).emulator(), not {latent!r:.80}."
+            )
+        members.append(Transformed(latent, inputs, output))
+    stacked = Stacked(members)
+    noise_sd = np.sqrt(np.mean(map_rows(functools.partial(predicted, stacked), x, 256, 256).noise, axis=0))
+    return StackedFit(stacked, noise_sd, noise_sd, ())
 
 
 def _farthest_first(x: np.ndarray, count: int) -> np.ndarray:

@@ -68,22 +68,23 @@ class Batches(NamedTuple):
     natural_rates: Array
 
 
-def _whitened(kernel: Kernel, inducing: Array, x: Array) -> Array:
+def whitened_cross(kernel: Kernel, inducing: Array, x: Array) -> Array:
     identity = jnp.eye(len(inducing))
     factor = jnp.linalg.cholesky(kernel(inducing, inducing) + JITTER * identity)
     return solve_triangular(factor, identity, lower=True) @ kernel(inducing, x)
 
 
-def _variance(kernel: Kernel, x: Array, whitened: Array, covariance: Array) -> Array:
+def whitened_variance(kernel: Kernel, x: Array, whitened: Array, covariance: Array) -> Array:
     explained = jnp.sum(whitened * ((jnp.eye(len(covariance)) - covariance) @ whitened), axis=0)
     return jnp.maximum(kernel.diagonal(x) - explained, 1e-12)
 
 
 def _through(hidden: Hidden, kernel: Kernel, x: Array, normals: Array) -> tuple[Array, Array]:
     """Sampled inputs of the last layer, and this layer's KL divergence."""
-    whitened, root = _whitened(kernel, hidden.inducing, x), jnp.tril(hidden.root)
+    whitened, root = whitened_cross(kernel, hidden.inducing, x), jnp.tril(hidden.root)
     values = (
-        whitened.T @ hidden.means + jnp.sqrt(_variance(kernel, x, whitened, root @ root.T))[:, None] * normals
+        whitened.T @ hidden.means
+        + jnp.sqrt(whitened_variance(kernel, x, whitened, root @ root.T))[:, None] * normals
     )
     spread = jnp.sum(root**2) - jnp.log(jnp.diag(root) ** 2).sum()
     return (
@@ -97,7 +98,7 @@ def _moments(
 ) -> tuple[Array, Array]:
     identity = jnp.eye(len(gram))
     root = solve_triangular(jnp.linalg.cholesky(identity + gram), identity, lower=True)
-    return (root @ projection) @ root @ whitened, _variance(kernel, x, whitened, root.T @ root)
+    return (root @ projection) @ root @ whitened, whitened_variance(kernel, x, whitened, root.T @ root)
 
 
 def _loss(
@@ -111,7 +112,7 @@ def _loss(
     )
     if parameters.hidden is not None and kernels.hidden is not None:
         x, penalty = _through(parameters.hidden, kernels.hidden, x, batch.normals)
-    whitened = _whitened(kernels.last, parameters.inducing, x)
+    whitened = whitened_cross(kernels.last, parameters.inducing, x)
     noise = kernels.noise.noise(x) + gain**2 * (kernels.last.noise(x) + 10 * JITTER)
 
     def expected(mean: Array, variance: Array) -> Array:

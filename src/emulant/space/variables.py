@@ -98,16 +98,17 @@ class Real:
         # Three steps of 0.1 are written 0.3.
         return np.round(self.low + self.step * steps, max(_decimals(self.low), _decimals(self.step))) + 0.0
 
-    def _scale(self) -> tuple[float, float]:
+    def scale(self) -> tuple[float, float]:
+        """The origin and the span of its unit column, on the log scale if `log`."""
         low, high = (math.log(self.low), math.log(self.high)) if self.log else (self.low, self.high)
         return low, high - low or abs(low) or 1.0
 
     def encode(self, values: np.ndarray) -> np.ndarray:
-        origin, span = self._scale()
+        origin, span = self.scale()
         return (((np.log(values) if self.log else values) - origin) / span)[:, None]
 
     def decode(self, unit: np.ndarray) -> np.ndarray:
-        origin, span = self._scale()
+        origin, span = self.scale()
         scaled = origin + span * unit[:, 0]
         inside = np.exp(scaled) if self.log else scaled
         return self.nearest(np.where(unit[:, 0] <= 0, self.low, np.where(unit[:, 0] >= 1, self.high, inside)))

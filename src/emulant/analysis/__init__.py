@@ -1,0 +1,1 @@
+"""What an emulator says about its system: sensitivities, averages, and emulators linked into networks."""

@@ -1,0 +1,86 @@
+"""`emulant.calibrate`: a simulator's parameters from measurements."""
+
+import dataclasses
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.checks import check_count
+from emulant.api.measurements import Measurements
+from emulant.api.programs import Draws
+from emulant.core.transforms import Scaling, varies
+from emulant.inference.calibration import Measured, Problem, calibrated, tabulated
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Calibration(Draws):
+    names: tuple[str, ...]
+    misfit: pd.DataFrame  # for each output, the median sd of its discrepancy and of its noise
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        return pd.DataFrame(self.inferred.samples["parameters"], columns=self.names)
+
+    @property
+    def mean(self) -> pd.Series:
+        return self.samples.mean()
+
+    @property
+    def sd(self) -> pd.Series:
+        return self.samples.std()
+
+    def interval(self, probability: float = 0.9) -> pd.DataFrame:
+        return self.summary(probability)[["low", "high"]]
+
+    def __repr__(self) -> str:
+        sizes = (
+            f"{name}: discrepancy sd {row.discrepancy:.3g}, noise sd {row.noise:.3g}"
+            for name, row in self.misfit.iterrows()
+        )
+        return "\n".join([super().__repr__(), *sizes])
+
+
+def calibrate(
+    model: Any,
+    measurements: Any,
+    parameters: Any = None,
+    *,
+    noise: Any = None,
+    discrepancy: bool = True,
+    draws: int = 2000,
+    seed: int = 0,
+) -> Calibration:
+    """The parameters that could have given these measurements.
+
+    Args:
+        model: The simulator's emulator, from its parameters and conditions to its outputs.
+        measurements: A table of the conditions and of the outputs that were measured, by name.
+        parameters: A space of priors. By default, each input that the table lacks, over its data's range.
+        noise: The measurements' sd, or a dict of them by output. By default it is inferred.
+        discrepancy: Allow for the simulator itself being wrong. Without it, intervals can be far too narrow.
+    """
+    check_count("draws", draws, least=16, most=1_000_000)
+    check_count("seed", seed, least=0)
+    data = Measurements.of(model, measurements, parameters)
+
+    def measured(name: str, scale: float, noise_sd: float | None) -> Measured:
+        emulator, rows = (
+            data.model.emulators[data.model.outputs.index(name)],
+            np.flatnonzero(~np.isnan(data.values[name])),
+        )
+        return Measured(emulator, rows, data.values[name][rows], scale, noise_sd)
+
+    outputs = tuple(map(measured, data.values, data.scales(), data.by_output("noise", noise)))
+    moving = data.x[:, varies(data.x)] if varies(data.x).any() else data.x[:, :1]
+    conditions = np.asarray(Scaling.of(moving)(moving))
+    quantiles = np.array([tabulated(part.quantile) for part in data.space.parts])
+    inferred = calibrated(
+        Problem(outputs, data.x, data.placement, quantiles, conditions, discrepancy), draws, seed
+    )
+    misfit = pd.DataFrame(
+        np.median(inferred.samples["sds"], axis=0), list(data.values), ["discrepancy", "noise"]
+    )
+    result = Calibration(inferred, tuple(data.space.variables), misfit)
+    result.warn()
+    return result

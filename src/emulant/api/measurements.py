@@ -1,0 +1,113 @@
+"""Measurements beside a simulator's emulator: which inputs are conditions, and which are to be found."""
+
+import dataclasses
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.columns import as_table, find_column, numbers
+from emulant.api.model import Model
+from emulant.api.subjects import resolved
+from emulant.errors import EmulantError
+from emulant.files.tables import match_column, read_table
+from emulant.space.space import Space
+from emulant.space.variables import Real
+
+MAX_ROWS = 1000
+
+
+@dataclasses.dataclass(frozen=True)
+class Measurements:
+    model: Model
+    space: Space  # of the parameters
+    x: np.ndarray  # the emulator's inputs, with zeros for the parameters
+    placement: np.ndarray  # (parameters, inputs)
+    values: dict[str, np.ndarray]  # of each output that was measured
+
+    @classmethod
+    def of(cls, model: Any, measurements: Any, parameters: Any) -> Self:
+        model, priors = resolved(model, parameters)
+        if not isinstance(model, Model):
+            raise EmulantError("Give the simulator's emulator: a model from `fit`, a system, or a study.")
+        table = as_table(
+            read_table(measurements) if isinstance(measurements, str | Path) else measurements,
+            "measurements",
+            "x",
+        )[0]
+        if not 0 < len(table) <= MAX_ROWS:
+            raise EmulantError(
+                f"Give 1 to {MAX_ROWS:,} measurements, not {len(table):,}. Average any repeats."
+            )
+        space = _parameters(model, table, priors, stated=isinstance(parameters, Mapping | list | tuple))
+        found = {name: match_column(name, list(table.columns)) for name in model.outputs}
+        values = {name: numbers(table[column], gaps=True) for name, column in found.items() if column}
+        values = {name: column for name, column in values.items() if not np.isnan(column).all()}
+        if not values:
+            raise EmulantError(
+                "The measurements have no value of any output. Name a column"
+                f" {' or '.join(model.outputs[:5])}."
+            )
+        parsed = [
+            (
+                np.zeros(len(table))
+                if column.name in space.variables
+                else column.parse(table[find_column(column.name, table)])
+            )
+            for column in model.schema.inputs
+        ]
+        x = model.schema.expand(np.column_stack(parsed).astype(float))
+        columns = [model.schema.positions(model.inputs.index(name))[0] for name in space.variables]
+        return cls(model, space, x, np.eye(x.shape[1])[columns], values)
+
+    def at(self, parameters: np.ndarray) -> np.ndarray:
+        """(rows of parameters, measurements, outputs, the fields of a prediction)."""
+        x = (self.x + (parameters @ self.placement)[:, None]).reshape(-1, self.x.shape[1])
+        fields = self.model.fields(self.model.schema.contract(x))[
+            :, [self.model.outputs.index(name) for name in self.values]
+        ]
+        return fields.reshape(len(parameters), len(self.x), *fields.shape[1:])
+
+    def scales(self) -> np.ndarray:
+        """How much each output varies over the conditions and the priors."""
+        shares = np.random.default_rng(0).random((64, len(self.space.parts)))
+        spread = self.at(self.space.quantile(shares))[..., 0].std(axis=(0, 1))
+        return np.where(spread > 0, spread, 1.0)
+
+    def by_output(self, name: str, given: Any) -> list[float | None]:
+        if isinstance(given, Mapping) and (unknown := given.keys() - self.values.keys()):
+            raise EmulantError(
+                f"{name} names {min(unknown)!r}, but the measured outputs are {', '.join(self.values)}."
+            )
+        sds = [given.get(output) if isinstance(given, Mapping) else given for output in self.values]
+        if not all(sd is None or (isinstance(sd, int | float) and 0 <= sd < np.inf) for sd in sds):
+            raise EmulantError(
+                f"{name} must be an sd of zero or more, or a dict of them by output, not {given!r}."
+            )
+        return sds
+
+
+def _parameters(model: Model, table: pd.DataFrame, priors: Space | None, stated: bool) -> Space:
+    """The model's inputs that the table lacks. A file's space may also list the conditions."""
+    names = [name for name in model.inputs if match_column(name, list(table.columns)) is None]
+    given = dict(priors.variables) if priors else {}
+    if priors and not priors.named and len(given) == len(names):
+        given = dict(zip(names, given.values(), strict=True))
+    if extra := given.keys() - set(names if stated else model.inputs):
+        raise EmulantError(
+            f"{min(extra)!r} cannot be found: the model's inputs that are not measured are {names}."
+        )
+    variables = {name: given.get(name) or (None if stated else model.ranges.get(name)) for name in names}
+    for name, part in variables.items():
+        if not isinstance(part, Real) or 1 < part.count < np.inf:
+            raise EmulantError(
+                f"{name!r} needs a column in the measurements, or else a continuous range among the"
+                " parameters."
+            )
+    if not names:
+        raise EmulantError(
+            "Every input is in the measurements, so there is nothing to find. Drop the unknown ones."
+        )
+    return Space.of(variables)

@@ -1,0 +1,168 @@
+"""`emulant.infer`: run inference on a NumPyro program, and get emulators from its GP modules."""
+
+import dataclasses
+import functools
+import warnings
+from collections.abc import Callable
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.checks import check_choice, check_count
+from emulant.api.fit import schema_of
+from emulant.api.model import Model
+from emulant.api.support import Support
+from emulant.api.verdict import OutputVerdict, TableVerdict
+from emulant.core.composition import Mixture
+from emulant.core.emulator import Emulator, Stacked
+from emulant.core.transforms import UNCHANGED, Scaling, Transformed
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.gp.exact import ExactGP
+from emulant.inference import running
+from emulant.inference.modules import Fragment
+from emulant.inference.running import Inferred, Program
+
+_MEMBERS = 16
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Draws:
+    inferred: Inferred
+
+    @property
+    def samples(self) -> Any:
+        """By name, with the draws on the first axis."""
+        return self.inferred.samples
+
+    @property
+    def diagnostics(self) -> dict[str, float]:
+        return self.inferred.diagnostics
+
+    @property
+    def converged(self) -> bool:
+        return not self.inferred.problems
+
+    def summary(self, probability: float = 0.9) -> pd.DataFrame:
+        """Each scalar's mean and sd, and the bounds of an interval that holds it with this probability."""
+        columns = {
+            name + (str(list(index)) if index else ""): np.asarray(draws)[:, *index]
+            for name, draws in self.samples.items()
+            for index in np.ndindex(np.shape(draws)[1:])
+        }
+        table, tail = pd.DataFrame(columns), (1 - probability) / 2
+        return pd.DataFrame(
+            {
+                "mean": table.mean(),
+                "sd": table.std(ddof=0),
+                "low": table.quantile(tail),
+                "high": table.quantile(1 - tail),
+            }
+        )
+
+    def warn(self) -> None:
+        for problem in self.inferred.problems:
+            warnings.warn(problem, EmulantWarning, stacklevel=3)
+
+    def __repr__(self) -> str:
+        figures = ", ".join(
+            f"{name.replace('_', ' ')} {value:.4g}" for name, value in self.diagnostics.items()
+        )
+        table = (
+            self.summary()
+            .rename(columns={"low": "5%", "high": "95%"})
+            .to_string(float_format="{:.5g}".format, max_rows=30)
+        )
+        return "\n".join(
+            [
+                table,
+                f"{'Converged' if self.converged else 'Not converged'}: {figures}.",
+                *self.inferred.problems,
+            ]
+        )
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Posterior(Draws):
+    program: Program
+
+    @property
+    def values(self) -> dict[str, np.ndarray]:
+        """Each unknown's MAP value or posterior mean, and each fitted parameter."""
+        return {name: draws.mean(axis=0) for name, draws in self.samples.items()} | self.inferred.parameters
+
+    def _fragments(self, name: str | None) -> list[Fragment]:
+        count = max(map(len, self.samples.values()), default=1)
+        fragments = []
+        for draw in np.linspace(0, count - 1, min(count, _MEMBERS)).astype(int):
+            values = {site: draws[draw] for site, draws in self.samples.items()} | self.inferred.parameters
+            trace = running.trace_of(self.program, values)
+            found = {
+                site.removesuffix(".module"): message["value"]
+                for site, message in trace.items()
+                if message["type"] == "emulant"
+            }
+            if name not in found and (name is not None or len(found) != 1):
+                raise EmulantError(f"Name one of the program's GP modules, which are {list(found)}.")
+            fragments.append(found[name or next(iter(found))])
+        return fragments
+
+    def emulator(self, name: str | None = None) -> Emulator:
+        """A GP module's posterior, averaged over the draws, for use under JAX."""
+        members = [fragment.posterior() for fragment in self._fragments(name)]
+        return members[0] if len(members) == 1 else Mixture(Stacked(members), np.ones(len(members)))
+
+    def model(self, name: str | None = None) -> Model:
+        """The same as a model of a table, with a verdict, that can be saved and explained."""
+        fragment = self._fragments(name)[0]
+        table, schema = schema_of(fragment.x, fragment.y, (), [])
+        (x, index), y, gp = schema.parse(table), np.ravel(fragment.y), fragment.posterior()
+        held_out = gp.leave_one_out() if isinstance(gp, ExactGP) else gp.leave_one_out(x, y)
+        verdict = OutputVerdict.of(
+            schema.outputs[0], "a program's GP", "leave-one-out", UNCHANGED, held_out, y, index
+        )
+        emulator = Transformed(self.emulator(name), Scaling.identity(x.shape[1]), UNCHANGED)
+        return Model(
+            schema, (emulator,), (Support.of(x, y, np.sqrt(held_out.variance)),), TableVerdict((verdict,))
+        )
+
+
+def infer(
+    program: Callable[..., None],
+    *data: Any,
+    method: str = "map",
+    start: Posterior | None = None,
+    draws: int = 2000,
+    steps: int | None = None,
+    seed: int = 0,
+) -> Posterior:
+    """Run inference on `program(*data)`, which is written with NumPyro and `emulant.GP`.
+
+    Args:
+        method: "map", "vi" (a Gaussian approximation) or "nuts" (four chains).
+        start: An earlier result, whose values this starts from wherever the names and shapes match.
+        draws: From VI or NUTS.
+        steps: Of MAP or VI; by default 2,000.
+    """
+    check_choice("method", method, ("map", "vi", "nuts"))
+    check_count("draws", draws, least=16, most=10_000_000)
+    check_count("steps", steps or 40, least=40)
+    bound = functools.partial(program, *data)
+    shapes = {
+        name: np.shape(site["value"])
+        for name, site in running.trace_of(bound, {}).items()
+        if site["type"] in ("sample", "param")
+    }
+    values = {
+        name: value
+        for name, value in (start.values if start else {}).items()
+        if shapes.get(name) == np.shape(value)
+    }
+    inferred = (
+        running.sample(bound, values, draws, seed)
+        if method == "nuts"
+        else running.descend(bound, method == "vi", values, draws, seed, steps)
+    )
+    posterior = Posterior(inferred, bound)
+    posterior.warn()
+    return posterior

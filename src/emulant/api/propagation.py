@@ -1,0 +1,77 @@
+"""`emulant.propagate`: how the outputs vary when the inputs do."""
+
+import dataclasses
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.analysis.estimates import REPLICATES, Estimate, Sample
+from emulant.analysis.subject import Subject
+from emulant.api.sensitivity import checked_samples, long_table
+from emulant.api.subjects import labelled, subject_of
+from emulant.errors import EmulantError
+
+_QUANTILES = (0.05, 0.5, 0.95)
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class Distribution:
+    """Of the outputs, without observation noise. Each answer is a `value`, with `low` and `high` for 95%."""
+
+    _subject: Subject
+    _sample: Sample
+
+    @property
+    def samples(self) -> pd.DataFrame:
+        return pd.DataFrame(np.concatenate(self._sample.means), columns=self._subject.outputs)
+
+    def _labelled(self, estimate: Estimate) -> Estimate:
+        return Estimate(*(labelled(self._subject, part) for part in estimate))
+
+    @property
+    def mean(self) -> Estimate:
+        return self._labelled(self._sample.estimate(lambda values: values.mean(axis=0)))
+
+    @property
+    def sd(self) -> Estimate:
+        return self._labelled(self._sample.estimate(lambda values: values.std(axis=0)))
+
+    def quantile(self, share: float) -> Estimate:
+        return self._labelled(self._sample.estimate(lambda values: np.quantile(values, share, axis=0)))
+
+    def probability(
+        self, *, above: float = -np.inf, below: float = np.inf, output: str | None = None
+    ) -> Estimate:
+        """That an output lies above one limit, below another, or between the two."""
+        outputs = self._subject.outputs
+        if (output is None and len(outputs) > 1) or output not in (None, *outputs):
+            raise EmulantError(f"Name the output, one of {', '.join(outputs)}.")
+        column = 0 if output is None else outputs.index(output)
+        value, low, high = self._sample.estimate(
+            lambda values: np.mean((values[:, column] > above) & (values[:, column] < below))
+        )
+        unseen = 3 / self._sample.means[..., 0].size  # an event this rare could have been missed altogether
+        return Estimate(*np.clip([value, min(low, value - unseen), max(high, value + unseen)], 0, 1).tolist())
+
+    def summary(self, quantiles: Sequence[float] = _QUANTILES) -> pd.DataFrame:
+        def statistics(values: np.ndarray) -> np.ndarray:
+            return np.array(
+                [values.mean(axis=0), values.std(axis=0), *np.quantile(values, quantiles, axis=0)]
+            )
+
+        names = ["mean", "sd", *(f"{100 * share:g}%" for share in quantiles)]
+        return long_table(self._subject, {"statistic": names}, value=self._sample.estimate(statistics))
+
+    def __repr__(self) -> str:
+        return self.summary().to_string(index=False, float_format="{:.5g}".format)
+
+
+def propagate(model: Any, space: Any = None, *, samples: int = 65_536, seed: int = 0) -> Distribution:
+    """The outputs' distribution under the inputs'. The arguments are those of `sobol_indices`."""
+    subject = subject_of(model, space, seed)
+    count = checked_samples(subject, samples, 1) // REPLICATES
+    return Distribution(
+        subject, Sample.of(subject, lambda: subject.space.quantile(subject.shares(count)[0]), count)
+    )

@@ -1,0 +1,147 @@
+"""Which inputs matter: Sobol indices, main-effect curves and Morris screening."""
+
+import dataclasses
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.analysis import sensitivity
+from emulant.analysis.estimates import REPLICATES, Estimate
+from emulant.analysis.subject import Subject
+from emulant.api.checks import check_count
+from emulant.api.model import Model
+from emulant.api.subjects import labelled, subject_of
+from emulant.core.arrays import bucket
+from emulant.errors import EmulantError
+
+Groups = Mapping[str, Sequence[str | int]]
+_MOST_PAIRED, _MOST_VALUES = 12, 4e8
+
+
+def _groups(subject: Subject, groups: Groups | None) -> tuple[list[str], np.ndarray]:
+    """An input that is in no group is one of its own."""
+    names, owners = list(subject.space.variables), {}
+    for group, members in (groups or {}).items():
+        for member in [members] if isinstance(members, str) else members:
+            name = dict(enumerate(names)).get(member, member)  # type: ignore[arg-type]
+            if name not in names or name in owners:
+                raise EmulantError(
+                    f"Group {group!r} has {member!r}. List each of {', '.join(names)} at most once."
+                )
+            owners[name] = group
+    labels = [owners.get(name, name) for name in names]
+    distinct = list(dict.fromkeys(labels))
+    return distinct, np.array(distinct)[:, None] == np.array(labels)
+
+
+def checked_samples(subject: Subject, samples: int, copies: int) -> int:
+    check_count("samples", samples, least=2 * REPLICATES)
+    if 8 * samples * copies * max(len(subject.outputs), len(subject.space.parts) / 8) > _MOST_VALUES:
+        raise EmulantError(
+            f"{samples:,} samples of this many inputs and outputs would not fit. Give fewer `samples`."
+        )
+    return bucket(samples)
+
+
+def long_table(subject: Subject, rows: dict[str, Any], **estimates: Estimate) -> pd.DataFrame:
+    """A row for each of `rows` and each output."""
+    columns = {
+        name + suffix: part.T.ravel()
+        for name, estimate in estimates.items()
+        for suffix, part in zip(("", "_low", "_high"), estimate, strict=True)
+    }
+    keys = pd.concat([pd.DataFrame(rows)] * len(subject.outputs), keys=subject.outputs, names=["output"])
+    return keys.reset_index(level=0).reset_index(drop=True).assign(**columns)
+
+
+def _part(estimate: Estimate, index: Any) -> Estimate:
+    return Estimate(*(part[index] for part in estimate))
+
+
+@dataclasses.dataclass(frozen=True, repr=False)
+class SobolIndices:
+    """Shares of each output's variance. `low` and `high` bound 95%."""
+
+    first_order: Any  # by each input alone
+    first_order_low: Any
+    first_order_high: Any
+    total_order: Any  # with all its interactions
+    total_order_low: Any
+    total_order_high: Any
+    table: pd.DataFrame  # the same, a row for each output and input
+    pairs: pd.DataFrame  # by two inputs together, beyond their own shares
+
+    def __repr__(self) -> str:
+        def span(row: Any, name: str) -> str:
+            return f"{row[name]:.3f} ({row[name + '_low']:.3f} to {row[name + '_high']:.3f})"
+
+        lines, width = [], max(self.table["input"].str.len().max(), 5)
+        for output, rows in self.table.groupby("output", sort=False):
+            lines += [
+                f"{output}: shares of its variance",
+                f"  {'input':{width}}  {'alone':22}  with interactions",
+            ]
+            ranked = rows.sort_values("total_order", ascending=False).to_dict("records")
+            lines += [
+                f"  {row['input']:{width}}  {span(row, 'first_order')}  {span(row, 'total_order')}"
+                for row in ranked
+            ]
+            paired = self.pairs[(self.pairs["output"] == output) & (self.pairs["share_low"] > 0.005)]
+            lines += [
+                f"  {row['input']} with {row['other']}: {span(row, 'share')}"
+                for row in paired.nlargest(5, "share").to_dict("records")
+            ]
+        return "\n".join(lines)
+
+
+def sobol_indices(
+    model: Any, space: Any = None, *, groups: Groups | None = None, samples: int | None = None, seed: int = 0
+) -> SobolIndices:
+    """How much of each output's variance each input causes.
+
+    Args:
+        model: A model, a system, a study, or a cheap function, which is called as `minimize` calls it.
+        space: The inputs' ranges and distributions. By default, the ranges of the model's data.
+        groups: Names for sets of inputs that count as one.
+        samples: Each takes 2 × (inputs + 1) evaluations. By default 8,192, or 32,768 for a small model.
+    """
+    subject = subject_of(model, space, seed)
+    names, flags = _groups(subject, groups)
+    paired = len(names) <= _MOST_PAIRED
+    cheap = type(model) is Model and len(subject.outputs) <= 4
+    samples = (32_768 if cheap and len(names) <= 6 else 8192) if samples is None else samples
+    found = sensitivity.sobol(subject, flags, checked_samples(subject, samples, 2 * len(names) + 2), paired)
+    first, total = _part(found, 0), _part(found, 1)
+    left, right = np.triu_indices(len(names) * paired, 1)
+    pairs = {"input": np.array(names)[left], "other": np.array(names)[right]}
+    tables = (
+        long_table(subject, {"input": names}, first_order=first, total_order=total),
+        long_table(subject, pairs, share=_part(found, (2 + left, right))),
+    )
+    fields: list[Any] = [*(labelled(subject, part, names) for part in (*first, *total)), *tables]
+    return SobolIndices(*fields)
+
+
+def main_effects(model: Any, space: Any = None, *, samples: int = 512, seed: int = 0) -> pd.DataFrame:
+    """Each output along each input, averaged over the others, with 95% bounds."""
+    subject, tables = subject_of(model, space, seed), []
+    for index, (name, part) in enumerate(subject.space.variables.items()):
+        grid, estimate = sensitivity.main_effect(subject, index, checked_samples(subject, samples, 100))
+        values = pd.Series([part.value(number) for number in grid], dtype=object)
+        tables.append(long_table(subject, {"input": name, "value": values}, mean=estimate))
+    return pd.concat(tables, ignore_index=True)
+
+
+def morris(
+    model: Any, space: Any = None, *, groups: Groups | None = None, samples: int = 256, seed: int = 0
+) -> pd.DataFrame:
+    """A quick screening, in the output's units, by moving each input across half its distribution.
+
+    `mu_star` is the mean size of the change. `sigma`, its sd, shows curvature or interactions.
+    """
+    subject = subject_of(model, space, seed)
+    names, flags = _groups(subject, groups)
+    found = sensitivity.screening(subject, flags, checked_samples(subject, samples, 2 * len(names)))
+    return long_table(subject, {"input": names}, mu_star=_part(found, 0), sigma=_part(found, 1))
