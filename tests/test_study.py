@@ -131,8 +131,8 @@ def test_inputs_as_really_used_are_kept_and_a_scrambled_sheet_is_refused(file):
     with pytest.raises(EmulantError, match="sorted"):
         study.tell(rows.assign(trial=[2, 1]))
     with pytest.warns(EmulantWarning, match="differ"):
-        study.tell(rows[:1].assign(a=0.125))
-    assert study.trials["a"][0] == 0.125
+        study.tell(rows[:1].assign(a=0.5))
+    assert study.trials["a"][0] == 0.5
 
 
 def test_a_pool_gives_only_its_own_rows_and_soon_its_best(tmp_path):
@@ -228,3 +228,53 @@ def test_a_faulty_file_names_the_cause(file, old, new, cause):
     file.write_text(TWO.replace(old, new, 1))
     with pytest.raises(EmulantError, match=cause):
         Study(file).ask()
+
+
+@pytest.mark.parametrize("rows", ["1,85%", "1,failed", "2,0.5", ",3"])
+def test_no_untold_result_is_overwritten(file, rows):
+    study, sheet = Study(file), file.with_name("next.csv")
+    study.tell(study.ask(2)[1:].assign(y=1.0))
+    sheet.write_text(f"trial,y\n{rows}\n")
+    assert "not been told" in command("trials", file, "-o", sheet).stderr
+    assert list(Study(file).trials["state"]) == ["pending", "done"]
+
+
+def test_results_can_be_completed_and_corrected_without_doubling():
+    study = Study(space={"a": (0, 1)}, outputs=GOAL | {"z": {}})
+    asked = study.ask(2)
+    study.tell({"trial": 1, "y": "failed", "z": 2})
+    study.tell(study.trials[:1].assign(y=1.0))
+    study.tell(asked[1:].drop(columns="trial").round(4).assign(y=3.0))
+    study.tell({"trial": 2, "z": 4})
+    study.tell({"a": 0.5, "y": 50})
+    study.tell({"a": 0.5, "y": 50, "z": 6})
+    study.tell({"a": 0.5, "y": 5}, replace=True)
+    assert study.trials[["state", "y", "z"]].to_numpy().tolist() == [
+        ["done", 1, 2],
+        ["done", 3, 4],
+        ["done", 5, 6],
+    ]
+
+
+@pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
+def test_a_run_just_past_a_bound_counts_and_one_far_past_is_mentioned():
+    study = Study(space={"a": emulant.Real(20, 40, step=10)}, outputs=GOAL)
+    rows = study.ask(3)
+    study.tell(rows.assign(a=rows["a"] + 0.2, y=-rows["a"]))
+    study.tell({"a": 90, "y": -50})
+    assert study.result().x == {"a": 40.2}
+    assert "Trial 4 did better" in study.result().notes[0]
+
+
+def test_choices_that_read_as_one_number_stay_apart(file):
+    file.write_text(TWO.replace("[outputs]", 'c = { choices = ["1.10", "1.1", "01", "1"] }\n[outputs]'))
+    rows = Study(file).ask(4)
+    measured(rows).to_csv(file.with_name("next.csv"), index=False)
+    Study(file).tell(file.with_name("next.csv"))
+    assert list(Study(file).trials["c"]) == list(rows["c"])
+
+
+@pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
+def test_a_row_that_the_constraints_determine_comes_once():
+    study = Study(space=dict.fromkeys("abc", (0, 1)), outputs=GOAL, constraints=["a + b + c == 1"])
+    assert list(study.ask(2, fixed={"a": 0.5, "b": 0.2})["c"]) == [0.3]

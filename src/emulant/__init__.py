@@ -45,6 +45,7 @@ if TYPE_CHECKING:
     from emulant.gp.exact import ExactGP as ExactGP
     from emulant.gp.sparse import SparseGP as SparseGP
     from emulant.inference.modules import GP as GP
+    from emulant.pages.report import report as report
     from emulant.space.variables import Choice as Choice
     from emulant.space.variables import Fidelity as Fidelity
     from emulant.space.variables import Integer as Integer
@@ -77,6 +78,7 @@ _HOMES = {
     "Component": "api.components",
     "ClosedLoop": "api.components",
     "optimize": "api.optimum",
+    "report": "pages.report",
     "Model": "api.model",
     "NormalInverseWishart": "dynamics.linear",
     "Prediction": "api.prediction",

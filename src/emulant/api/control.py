@@ -1,6 +1,5 @@
 """`emulant.learn_controller`: from a few trials on a plant to a policy."""
 
-import dataclasses
 import functools
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any
@@ -8,7 +7,7 @@ from typing import Any
 import numpy as np
 
 from emulant.api.checks import check_choice, check_count
-from emulant.api.controller import Controller
+from emulant.api.controller import Controller, Story
 from emulant.api.dynamics import DynamicsModel
 from emulant.api.kernel_names import parse_kernel
 from emulant.api.progress import progress_bar, trial_line
@@ -32,6 +31,7 @@ from emulant.control.pilco import Pilco
 from emulant.control.plant import PlantError
 from emulant.control.task import Task
 from emulant.control.tightening import Tightening
+from emulant.core.stopping import CHECKPOINT
 from emulant.dynamics.emulated import Physics
 from emulant.gp.family import KINDS
 from emulant.gp.kernels import Kernel, Matern52
@@ -136,18 +136,22 @@ def learn_controller(
             " resume=."
         )
         raise
-    return dataclasses.replace(_run_of(learner), verdict=verdict)
+    return _run_of(learner, verdict)
 
 
 def _learn(learner: Learner, trials: int, verbose: bool) -> None:
+    checkpoint = CHECKPOINT.get()  # the searching threads do not inherit it
     with progress_bar(verbose) as progress:
         bar = progress.add_task("learning", total=max(trials, len(learner.trials)))
 
         def redesign(batch: int) -> None:
             progress.update(bar, completed=len(learner.trials) - batch)
-            learner.redesign(
-                len(learner.trials) >= trials, lambda share: progress.advance(bar, share * batch)
-            )
+
+            def advance(share: float) -> None:
+                checkpoint()
+                progress.advance(bar, share * batch)
+
+            learner.redesign(len(learner.trials) >= trials, advance)
 
         if learner.trials:
             redesign(1)
@@ -168,9 +172,12 @@ def _verdict(learner: Learner) -> ControlVerdict:
     return verdict
 
 
-def _run_of(learner: Learner) -> ControlRun:
+def _run_of(learner: Learner, verdict: ControlVerdict | None = None) -> ControlRun:
     runner, problem = learner.runner, learner.problem
     if runner is None or problem is None:
         return ControlRun(tuple(learner.trials))
-    controller = Controller(runner.policy, runner.coordinates, runner.actuator)
-    return ControlRun(tuple(learner.trials), controller, DynamicsModel(problem.dynamics))
+    name = getattr(getattr(learner.modeller.plant.environment, "spec", None), "name", "")
+    controller = Controller(
+        runner.policy, runner.coordinates, runner.actuator, Story(tuple(learner.trials), verdict, name)
+    )
+    return ControlRun(tuple(learner.trials), controller, DynamicsModel(problem.dynamics), verdict)

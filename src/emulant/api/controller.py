@@ -1,16 +1,35 @@
 """The policy that users call and save."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numpy as np
 
+from emulant.api.plotting import Plottable
 from emulant.api.saving import Saveable
+from emulant.control.learning import Trial
+from emulant.control.limits import Actuator
 from emulant.control.plant import Plant
+from emulant.control.policies import Policy
 from emulant.control.runner import Runner
+from emulant.dynamics.coordinates import Coordinates
 
 
-class Controller(Runner, Saveable):
+class Story(NamedTuple):
+    """How a controller was learned, for its report."""
+
+    trials: tuple[Trial, ...]
+    verdict: Any
+    plant: str  # its Gymnasium name, if it has one
+
+
+class Controller(Runner, Saveable, Plottable):
     """Call `reset()` at the start of each episode, then `controller(observation)` for each action."""
+
+    def __init__(
+        self, policy: Policy, coordinates: Coordinates, actuator: Actuator, story: Story | None = None
+    ) -> None:
+        super().__init__(policy, coordinates, actuator)
+        self.story = story
 
     def evaluate(self, env: Any, episodes: int = 20, *, seed: int = 0) -> np.ndarray:
         """The environment's return on each of some whole episodes, reset with seeds from `seed` up."""

@@ -16,6 +16,7 @@ from emulant.api.model import Model, predict_rows
 from emulant.api.run import ControlRun
 from emulant.api.system import System
 from emulant.core.arrays import Array
+from emulant.core.transforms import Chance
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import check_writable, write_atomically
 from emulant.files.export.c_file import c_source, symbol_prefix
@@ -108,6 +109,10 @@ def _routine(value: Any) -> Routine:
     if isinstance(value, Controller):
         return controller_routine(value)
     if isinstance(value, Model) and not isinstance(value, System):
+        if isinstance(value.emulators[0].output, Chance):
+            raise EmulantError(
+                "A model with the bernoulli likelihood cannot be exported. Fit the 0s and 1s plainly."
+            )
         return _model_routine(value)
     raise EmulantError(
         f"A {type(value).__name__} cannot be exported. Give a policy from `emulant control`, or a model from"

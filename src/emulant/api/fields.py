@@ -87,6 +87,7 @@ class Basis(NamedTuple):
                 Moments(*(part[known] for part in parts)),
                 y[known],
                 labels[known],
+                100,
             )
             for name, y, *parts in columns
             if (known := ~np.isnan(y)).any()

@@ -10,6 +10,7 @@ from emulant.analysis.quadrature import average
 from emulant.analysis.subject import Subject
 from emulant.api.fit import fit
 from emulant.api.model import Model
+from emulant.api.plotting import Plottable
 from emulant.api.study import Study
 from emulant.api.subjects import labelled, resolved, subject_of
 from emulant.core.transforms import Transformed
@@ -20,7 +21,7 @@ from emulant.space.variables import Real
 
 
 @dataclasses.dataclass(frozen=True)
-class Integral:
+class Integral(Plottable):
     """The output's average over the space. Multiply by a box's volume for the plain integral."""
 
     mean: Any

@@ -12,8 +12,9 @@ import pandas as pd
 from emulant.api.study_file import Plan
 from emulant.decide.history import History
 from emulant.errors import EmulantError
+from emulant.files.tables import match_column
 from emulant.space.variables import Choice, Fidelity, Variable
-from emulant.trials.records import Trial
+from emulant.trials.records import ADJUSTED, Trial
 
 
 class Ledger:
@@ -62,7 +63,10 @@ class Ledger:
             numbers = [self._number(trial, name, part) for name, part in self._variables.items()]
             row = [
                 *numbers,
-                *(trial.outputs.get(name) for name in self._plan.outputs),
+                *(
+                    trial.outputs.get(match_column(name, list(trial.outputs)) or name)
+                    for name in self._plan.outputs
+                ),
                 self._cost(trial, numbers),
             ]
             known = self._rows[trial.number] = trial, np.array(row, float)
@@ -86,7 +90,9 @@ class Ledger:
         )
         waiting = np.array([not trial.ended for trial in trials], bool)
         failed = np.array([trial.state == "failed" and not trial.lost for trial in trials], bool)
-        return History(rows[:, :inputs], rows[:, inputs:-1], rows[:, -1], waiting, failed)
+        adjusted = np.array([trial.note == ADJUSTED for trial in trials], bool)
+        outputs = np.where(failed[:, None], np.nan, rows[:, inputs:-1])
+        return History(rows[:, :inputs], outputs, rows[:, -1], waiting, failed, adjusted)
 
     def values(self, trial: Trial) -> dict[str, Any]:
         pairs = zip(self._variables.items(), self.numbers(trial), strict=True)

@@ -9,6 +9,7 @@ from scipy.special import ndtri
 
 from emulant.api.checks import check_count
 from emulant.api.measurements import Measurements
+from emulant.api.plotting import Plottable
 from emulant.space.designs import shares
 
 _USUAL_TOLERANCE = 0.1  # of an output's spread
@@ -16,7 +17,7 @@ _PREDICTIONS = 500_000
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Match:
+class Match(Plottable):
     samples: pd.DataFrame  # from the priors
     implausibility: np.ndarray  # of each: its worst miss, in sds
     cut: float

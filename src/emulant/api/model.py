@@ -11,6 +11,7 @@ import numpy as np
 import pandas as pd
 
 from emulant.api.columns import Schema, check_pairing
+from emulant.api.plotting import Plottable
 from emulant.api.prediction import Prediction, annotated
 from emulant.api.saving import Saveable
 from emulant.api.support import Support
@@ -69,7 +70,7 @@ def _compiled_predictors(model: "Model") -> list[Callable[[np.ndarray], Array]]:
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class Model(Saveable):
+class Model(Saveable, Plottable):
     """What `emulant.fit` returns. `emulators` holds one JAX-level emulator for each output."""
 
     schema: Schema

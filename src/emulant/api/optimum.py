@@ -12,6 +12,7 @@ from scipy.special import ndtri
 
 from emulant.analysis.subject import Frame
 from emulant.api.model import Model
+from emulant.api.plotting import Plottable
 from emulant.api.study_result import described
 from emulant.api.subjects import resolved, subject_of
 from emulant.core.arrays import Array
@@ -23,7 +24,7 @@ _PENALTY = 1e4
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Optimum:
+class Optimum(Plottable):
     x: dict[str, Any]
     outputs: pd.DataFrame  # each one's mean, sd, low and high there
     feasible: bool
@@ -70,6 +71,8 @@ def optimize(
         or not {goals[0][0], *(limits or ())} <= set(model.outputs)
     ):
         raise EmulantError("Give a model, either minimize= or maximize=, and only the names of its outputs.")
+    if not all(isinstance(pair, tuple | list) and len(pair) == 2 for pair in (limits or {}).values()):
+        raise EmulantError(f"Give each limit as (low, high), with None for no bound, not as in {limits}.")
     if not 0 < probability < 1:
         raise EmulantError(f"probability must lie between 0 and 1, not {probability}.")
     subject = subject_of(model, space, seed, constrained=True)

@@ -13,6 +13,7 @@ from emulant.api.checks import check_count
 from emulant.api.logs import Channels, log_tables, read_outputs, read_run
 from emulant.api.plant_task import PlantTask
 from emulant.api.plant_verdict import PlantVerdict, RunVerdict
+from emulant.api.plotting import Plottable
 from emulant.api.prediction import Prediction, annotated
 from emulant.api.saving import Saveable
 from emulant.api.verdict import INTERVAL_WIDTH
@@ -27,7 +28,7 @@ MAX_EXPERIMENT = 100_000
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class PlantModel(Saveable):
+class PlantModel(Saveable, Plottable):
     """What `emulant.identify` returns. It keeps its logs, so that a later fit can add to them."""
 
     channels: Channels

@@ -7,11 +7,12 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
+from emulant.api.plotting import Plottable
 from emulant.errors import EmulantError
 
 
 @dataclasses.dataclass(frozen=True)
-class Prediction:
+class Prediction(Plottable):
     """Each field is shaped like the `y` that was fitted, but for `extrapolating`: one flag a row."""
 
     mean: Any

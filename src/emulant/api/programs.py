@@ -12,6 +12,7 @@ import pandas as pd
 from emulant.api.checks import check_choice, check_count
 from emulant.api.fit import schema_of
 from emulant.api.model import Model
+from emulant.api.plotting import Plottable
 from emulant.api.support import Support
 from emulant.api.verdict import OutputVerdict, TableVerdict
 from emulant.core.composition import Mixture
@@ -27,7 +28,7 @@ _MEMBERS = 16
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Draws:
+class Draws(Plottable):
     inferred: Inferred
 
     @property
@@ -43,14 +44,19 @@ class Draws:
     def converged(self) -> bool:
         return not self.inferred.problems
 
-    def summary(self, probability: float = 0.9) -> pd.DataFrame:
-        """Each scalar's mean and sd, and the bounds of an interval that holds it with this probability."""
+    @property
+    def table(self) -> pd.DataFrame:
+        """A column for each scalar."""
         columns = {
             name + (str(list(index)) if index else ""): np.asarray(draws)[:, *index]
             for name, draws in self.samples.items()
             for index in np.ndindex(np.shape(draws)[1:])
         }
-        table, tail = pd.DataFrame(columns), (1 - probability) / 2
+        return pd.DataFrame(columns)
+
+    def summary(self, probability: float = 0.9) -> pd.DataFrame:
+        """Each scalar's mean and sd, and the bounds of an interval that holds it with this probability."""
+        table, tail = self.table, (1 - probability) / 2
         return pd.DataFrame(
             {
                 "mean": table.mean(),

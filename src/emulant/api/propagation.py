@@ -9,6 +9,7 @@ import pandas as pd
 
 from emulant.analysis.estimates import REPLICATES, Estimate, Sample
 from emulant.analysis.subject import Subject
+from emulant.api.plotting import Plottable
 from emulant.api.sensitivity import checked_samples, long_table
 from emulant.api.subjects import labelled, subject_of
 from emulant.errors import EmulantError
@@ -17,7 +18,7 @@ _QUANTILES = (0.05, 0.5, 0.95)
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class Distribution:
+class Distribution(Plottable):
     """Of the outputs, without observation noise. Each answer is a `value`, with `low` and `high` for 95%."""
 
     _subject: Subject
@@ -39,6 +40,8 @@ class Distribution:
         return self._labelled(self._sample.estimate(lambda values: values.std(axis=0)))
 
     def quantile(self, share: float) -> Estimate:
+        if not 0 <= share <= 1:
+            raise EmulantError(f"Give the quantile as a share from 0 to 1, such as 0.95, not {share}.")
         return self._labelled(self._sample.estimate(lambda values: np.quantile(values, share, axis=0)))
 
     def probability(

@@ -9,6 +9,7 @@ import pandas as pd
 
 from emulant.api.controller import Controller
 from emulant.api.dynamics import DynamicsModel
+from emulant.api.plotting import Plottable
 from emulant.api.saving import Saveable
 from emulant.control.assessment import Assessment
 from emulant.control.learning import Trial
@@ -65,7 +66,7 @@ class ControlVerdict(Assessment):
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
-class ControlRun(Saveable):
+class ControlRun(Saveable, Plottable):
     """In a run that was stopped, whatever had not yet been made is None."""
 
     trials: tuple[Trial, ...]

@@ -12,6 +12,7 @@ from emulant.analysis.estimates import REPLICATES, Estimate
 from emulant.analysis.subject import Subject
 from emulant.api.checks import check_count
 from emulant.api.model import Model
+from emulant.api.plotting import Plottable
 from emulant.api.subjects import labelled, subject_of
 from emulant.core.arrays import bucket
 from emulant.errors import EmulantError
@@ -61,7 +62,7 @@ def _part(estimate: Estimate, index: Any) -> Estimate:
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class SobolIndices:
+class SobolIndices(Plottable):
     """Shares of each output's variance. `low` and `high` bound 95%."""
 
     first_order: Any  # by each input alone

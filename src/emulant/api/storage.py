@@ -68,6 +68,7 @@ _TYPES: dict[str, type] = {
     "component": components.Component,
     "closed_loop": components.ClosedLoop,
     "correction": components.Correction,
+    "story": controller.Story,
     "periodic": kernels.Periodic,
     "linear": kernels.Linear,
     "constant": kernels.Constant,

@@ -13,6 +13,7 @@ import pandas as pd
 
 from emulant.api.checks import check_count
 from emulant.api.ledger import Ledger
+from emulant.api.plotting import Plottable
 from emulant.api.progress import progress_bar
 from emulant.api.study_file import Plan
 from emulant.api.study_result import Review, StudyResult, accuracy_of, described, is_accurate
@@ -36,7 +37,7 @@ _MOST_AT_ONCE = 1000
 _CLOSING = 0.8  # of a budget
 
 
-class Study:
+class Study(Plottable):
     """A space, its outputs, and the trials so far.
 
     Args:
@@ -121,6 +122,12 @@ class Study:
         return Teller(self.plan, self._ledger, self._store, replace).record(
             read_results(results, self.plan, decimal)
         )
+
+    def has_recorded(self, results: Any) -> bool:
+        """Whether telling these results would change nothing."""
+        with self._store.rehearsing(), warnings.catch_warnings(action="ignore"):
+            told = self.tell(results)
+        return not (told.done or told.failed or told.imported)
 
     def run(
         self,
@@ -227,7 +234,10 @@ class Study:
         from emulant.gp.kernels import Bent, Layered
 
         trials = self._store.trials()
-        table = self._ledger.table(trials)[self._ledger.history(trials).screened(self.plan.targets).done]
+        unsigned = [
+            target._replace(sign=0) for target in self.plan.targets
+        ]  # a poor result is still a result
+        table = self._ledger.table(trials)[self._ledger.history(trials).screened(unsigned).done]
         if table.empty:
             raise EmulantError("No trial has a result yet. Run some, or tell their results.")
         variables = {

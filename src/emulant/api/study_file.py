@@ -4,6 +4,7 @@ import dataclasses
 import os
 import re
 import shlex
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
@@ -15,7 +16,7 @@ from pydantic import Field
 
 from emulant.api.columns import as_table, find_column, holds_labels, numbers, where
 from emulant.decide.history import Target
-from emulant.errors import EmulantError
+from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.settings import Settings, read_settings
 from emulant.files.tables import match_column, read_table, read_text
 from emulant.space.designs import Method
@@ -227,7 +228,9 @@ class Plan:
 def _space(settings: StudySettings, given: Any, folder: Path) -> Space:
     pool = settings.pool
     if isinstance(pool, str | Path):
-        pool = read_table(folder / pool, missing={""})
+        pool = read_table(
+            folder / pool, missing={""}, text=[name for name, part in settings.inputs.items() if part.choices]
+        )
     table, named = (None, True) if pool is None else as_table(pool, "The pool", "x")
     if given is None:
         given = {name: _named(name, part) for name, part in settings.inputs.items()}
@@ -239,6 +242,13 @@ def _space(settings: StudySettings, given: Any, folder: Path) -> Space:
     space = Space.of(given, settings.constraints)
     if table is None:
         return space
+    for name in filter(None, (match_column(output, list(table.columns)) for output in settings.outputs)):
+        if 0 < table[name].count() < len(table):
+            message = (
+                f"The pool's values of {name!r} are not results until they are told: tell the pool as a"
+                " table."
+            )
+            warnings.warn(message, EmulantWarning, stacklevel=5)
     if not named and table.shape[1] == len(space.variables):
         table = table.set_axis(list(space.variables), axis=1)
     return dataclasses.replace(space, pool=input_numbers(table, space))
@@ -255,6 +265,11 @@ def _spanning(cells: pd.Series) -> Variable:
     if cells.empty:
         raise EmulantError("The pool has no rows. List the candidates under its header.")
     if holds_labels(cells):
+        if len(cells) >= 10 and cells.is_unique:
+            raise EmulantError(
+                f"The pool's column {cells.name!r} has a different label on every row, so it can predict"
+                " nothing. Remove it, or list the inputs under [inputs]."
+            )
         return Choice(cells.dropna().unique())
     values = numbers(cells)
     return (Integer if cells.dtype.kind in "iu" else Real)(float(values.min()), float(values.max()))

@@ -7,8 +7,9 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from emulant.api.plotting import Plottable
 from emulant.api.study_file import Plan
-from emulant.decide.history import History, repeats_disagree, usual_spread
+from emulant.decide.history import History, Target, repeats_disagree, usual_spread
 from emulant.decide.pareto import undominated
 from emulant.space.space import unseen
 
@@ -20,13 +21,15 @@ _SHOWN_ROWS = 12
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
-class StudyResult:
+class StudyResult(Plottable):
     """`x` and `fun` are None unless there is one goal and a trial within every limit."""
 
     x: Any  # as the function takes it: an array, or a dict by name
     fun: float | None
     trials: pd.DataFrame
     front: pd.DataFrame  # the best feasible trial, or with several goals those that no other beats
+    feasible: pd.DataFrame  # the trials inside the space and within every limit
+    targets: tuple[Target, ...]
     stop: bool  # whether more trials are unlikely to pay
     advice: str
     notes: tuple[str, ...] = ()
@@ -84,33 +87,39 @@ class Review:
     def result(self) -> StudyResult:
         history = self.recorded.screened(self.plan.targets)
         notes = [
-            f"Trial {number}'s result is out of all proportion to the rest, and counts as a failure."
+            f"Trial {number}'s result is out of all proportion to the rest, so the search treats it as a"
+            " failure."
             for number in self.table["trial"][history.failed & ~self.recorded.failed][:_SHOWN_ROWS]
         ]
+        signs = np.array([target.sign for target in self.plan.targets])
+        at_top = self.plan.space.at_top(history.numbers)[:, None]
+        values = np.where(at_top, history.outputs * signs, np.nan)[:, signs != 0]
+        feasible = np.flatnonzero(history.meets(self.plan.targets) & history.inside(self.plan.space))
+        rows, x, fun, errors = feasible[:0], None, None, {}
         if not self.plan.objectives:
             errors = accuracy_of(self.situation())
-            return StudyResult(
-                None, None, self.table, self.table[:0], *self._design_advice(errors), tuple(notes), errors
+            stop, advice = self._design_advice(errors)
+        elif not len(feasible):
+            stop, advice = (
+                False,
+                "No trial is feasible yet: none has a result inside the space and within every limit.",
             )
-        signs = np.array([target.sign for target in self.plan.targets])
-        values = np.where(self.plan.space.at_top(history.numbers)[:, None], history.outputs * signs, np.nan)[
-            :, signs != 0
-        ]
-        feasible = np.flatnonzero(history.meets(self.plan.targets) & self.plan.space.allows(history.numbers))
-        if not len(feasible):
-            none = "No trial is feasible yet: none has a result inside the space and within every limit."
-            return StudyResult(None, None, self.table, self.table[:0], False, none, tuple(notes))
-        rows = feasible[undominated(values[feasible])]
-        advice = self._advice(history, values, feasible)
-        if len(self.plan.objectives) > 1:
-            return StudyResult(None, None, self.table, self.table.iloc[rows], *advice, tuple(notes))
-        best = self._best_under_noise(history, values[:, 0], feasible, notes)
-        best = rows[0] if best is None else best
-        x, fun = (
-            self.plan.space.argument(self.plan.space.values(history.numbers[best])),
-            float(history.outputs[best, signs != 0][0]),
-        )
-        return StudyResult(x, fun, self.table, self.table.iloc[[best]], *advice, tuple(notes))
+        else:
+            rows, (stop, advice) = (
+                feasible[undominated(values[feasible])],
+                self._advice(history, values, feasible),
+            )
+        if len(rows) and len(self.plan.objectives) == 1:
+            rated = self._best_under_noise(history, values[:, 0], feasible, notes)
+            rows = rows if rated is None else np.array([rated])
+            x = self.plan.space.argument(self.plan.space.values(history.numbers[rows[0]]))
+            fun = float(history.outputs[rows[0], signs != 0][0])
+            outside = np.where(history.meets(self.plan.targets) & at_top[:, 0], values[:, 0], np.inf)
+            if outside.min() < values[feasible].min():
+                number = self.table["trial"].iloc[outside.argmin()]
+                notes.append(f"Trial {number} did better, but lies outside the bounds or the constraints.")
+        tables = self.table, self.table.iloc[rows], self.table.iloc[feasible]
+        return StudyResult(x, fun, *tables, self.plan.targets, stop, advice, tuple(notes), errors)
 
     def _best_under_noise(
         self, history: History, values: np.ndarray, feasible: np.ndarray, notes: list[str]
@@ -141,8 +150,10 @@ class Review:
             (earlier <= row + margin).all(axis=1).any()
             for row in values[feasible][undominated(values[feasible])]
         ]
+        if len(ended) <= patience:
+            return False, f"Go on: it takes {patience + 1} trials to judge whether more would pay."
         if not all(matched):
-            return False, f"Go on: there was a gain within the last {min(patience, len(ended))} trials."
+            return False, f"Go on: there was a gain within the last {patience} trials."
         if min(self.gains, default=0) > _SLIGHT:
             return (
                 False,

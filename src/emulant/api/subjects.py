@@ -25,7 +25,14 @@ from emulant.trials.results import as_outputs
 def resolved(given: Any, space: Any) -> tuple[Any, Space | None]:
     """A study stands for its emulator and its space; a file for its [inputs]."""
     if isinstance(given, Study):
-        given, space = given.emulator(verbose=False), given.space if space is None else space
+        model = given.emulator(verbose=False)
+        for column in model.schema.inputs if space is None else ():
+            if column.categories and len(column.categories) < given.space.variables[column.name].count:
+                raise EmulantError(
+                    f"Some choices of {column.name!r} have no result yet. Run them, or give a space without"
+                    " them."
+                )
+        given, space = model, given.space if space is None else space
     if space is None:
         return given, None
     space = read_space(Path(space)) if isinstance(space, str | Path) else Space.of(space)

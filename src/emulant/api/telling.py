@@ -15,11 +15,12 @@ from emulant.api.study_file import Plan, input_column, input_numbers
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import match_column, read_table
 from emulant.space.variables import Choice
-from emulant.trials.records import Trial
+from emulant.trials.records import ADJUSTED, Trial
 from emulant.trials.store import Store
 
 _FAILURES = ("failed", "fail", "error", "crashed", "nan", "-nan", "inf", "-inf", "#num!", "#div/0!")
 _UNKNOWNS = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "pending")
+_ROUNDING, _FAR = 1e-4, 0.5  # of an input's range
 _SAME = 1e-9  # spreadsheets keep fewer digits than a float has
 
 
@@ -44,7 +45,8 @@ def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
     """In a file an empty cell means "not yet". A DataFrame cannot tell empty from NaN, which is a failure."""
     from_file = isinstance(given, str | Path)
     if from_file:
-        given = read_table(given, decimal=decimal, missing={""})
+        labels = [name for name, part in plan.space.variables.items() if isinstance(part, Choice)]
+        given = read_table(given, decimal=decimal, missing={""}, text=labels)
     elif isinstance(given, dict) and all(np.ndim(value) == 0 for value in given.values()):
         given = [given]
     if isinstance(given, pd.Series) or (
@@ -61,14 +63,18 @@ def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
     def words(name: str) -> pd.Series:
         return column(name).astype(object).fillna("").astype(str).str.strip().str.casefold()
 
-    failed = np.array(words("state") == "failed")
-    for name in plan.outputs if not failed.all() else ():
-        find_column(name, table)
+    marked, failed = np.array(words("state") == "failed"), np.zeros(len(table), bool)
+    if not marked.all() and not any(match_column(name, list(table.columns)) for name in plan.outputs):
+        find_column(plan.outputs[0], table)
     values = np.empty((len(table), len(plan.outputs)))
     for index, name in enumerate(plan.outputs):
         failed |= words(name).isin(_FAILURES).to_numpy()
         cells = column(name).mask(words(name).isin(_FAILURES + _UNKNOWNS))
-        values[:, index] = numbers(cells, gaps=True, largest=np.inf)
+        try:
+            values[:, index] = numbers(cells, gaps=True, largest=np.inf)
+        except EmulantError as error:
+            raise EmulantError(f"{error} If the run failed, write `failed`.") from None
+    failed |= marked & np.isnan(values).any(axis=1)  # a row that has since been filled in is done
     if not from_file:
         failed |= np.isnan(values).all(axis=1) & ~words("state").isin(("pending", "running")).to_numpy()
     outputs = [
@@ -87,6 +93,11 @@ class Teller:
 
     def record(self, results: Results) -> Told:
         counts: collections.Counter[str] = collections.Counter()
+        numbered = pd.Series([repr(outputs) for outputs in results.outputs], results.trials)
+        for number in numbered.groupby(level=0).nunique().loc[lambda count: count > 1].index:
+            raise EmulantError(
+                f"Trial {number:g} has two different rows. Remove one, or for a repeat empty its trial cell."
+            )
         with self.store.writing():
             for row in np.flatnonzero(~np.isnan(results.trials)).tolist():
                 counts[self._update(results, row)] += 1
@@ -112,22 +123,19 @@ class Teller:
         )
 
     def _end(self, trial: Trial, inputs: dict[str, Any], outputs: dict[str, float], failed: bool) -> str:
-        differing = [
-            name
-            for name in trial.outputs.keys() & outputs.keys()
-            if not np.isclose(trial.outputs[name], outputs[name], _SAME, 0)
-        ]
+        differing = _differing(trial.outputs, outputs)
         if trial.state == "done" and (failed or differing or inputs != trial.inputs) and not self.replace:
             raise EmulantError(
                 f"Trial {trial.number} already has the result {trial.outputs} at {trial.inputs}, and this one"
                 " differs. To correct it give --replace, or replace=True; to add a repeat, empty its trial"
                 " cell."
             )
-        outputs = {} if failed else outputs | trial.outputs | {name: outputs[name] for name in differing}
+        outputs = outputs | trial.outputs | {name: outputs[name] for name in differing}
         told = trial._replace(state="failed" if failed else "done", inputs=inputs, outputs=outputs)
         if told == trial:
             return "known"
-        self.store.put(told._replace(note="told as failed" * bool(failed), lost=False))
+        moved = inputs != trial.inputs or trial.note == ADJUSTED
+        self.store.put(told._replace(note="told as failed" if failed else ADJUSTED * moved, lost=False))
         return told.state
 
     def _inputs_used(self, trial: Trial, row: pd.DataFrame) -> dict[str, Any]:
@@ -142,7 +150,10 @@ class Teller:
             ):
                 continue
             told = input_column(row[found], part)
-            if isinstance(part, Choice) or abs(np.ptp(part.encode(np.append(told, asked[index])))) > 1e-4:
+            if (
+                isinstance(part, Choice)
+                or abs(np.ptp(part.encode(np.append(told, asked[index])))) > _ROUNDING
+            ):
                 used[index] = told[0]
         if np.array_equal(asked, used):
             return trial.inputs
@@ -156,6 +167,18 @@ class Teller:
                 f"The row of trial {trial.number} has the inputs of trial {others[0]}. If the sheet was"
                 " sorted, sort all its columns together."
             )
+        if (
+            not self.replace
+            and np.abs(
+                np.diff(self.plan.space.encode(np.array([asked, used]))[:, self.plan.space.ordered], axis=0)
+            ).max(initial=0)
+            > _FAR
+        ):
+            raise EmulantError(
+                f"The row of trial {trial.number} has quite other inputs than were asked for. If these are"
+                " earlier runs, remove their trial column; if it was really run there, give --replace, or"
+                " replace=True."
+            )
         warnings.warn(
             f"Trial {trial.number} is recorded at the inputs in the results, which differ from those asked"
             " for.",
@@ -165,29 +188,39 @@ class Teller:
         return self.ledger.stored(used)
 
     def _import(self, results: Results, rows: list[int]) -> list[str]:
-        """Rows with no number end a waiting trial that has their inputs, or else become new trials."""
+        """A row with no number belongs to a trial with its inputs, where it can; otherwise it is a new one."""
         trials, space = self.store.trials(), self.plan.space
         if space.fidelity is not None:  # which must not be guessed
             find_column(list(space.variables)[space.fidelity], results.table)
-        waiting = {_keys(self.ledger.numbers(trial)): trial for trial in trials if not trial.ended}
-        recorded = collections.Counter(
-            self._identity(self.ledger.numbers(trial), trial.outputs) for trial in trials if trial.ended
-        )
+        waiting, ended = [trial for trial in trials if not trial.ended], collections.defaultdict(list)
+        for trial in trials:
+            ended[_keys(self.ledger.numbers(trial))] += [trial] * trial.ended
         outcomes = []
-        for row, inputs in zip(rows, input_numbers(results.table.iloc[rows], self.plan.space), strict=True):
-            identity = self._identity(inputs, {} if results.failed[row] else results.outputs[row])
-            if recorded[identity] > 0:
-                recorded[identity] -= 1
-                outcomes.append("known")
-                continue
-            asked = waiting.pop(_keys(inputs), None)
-            trial = asked or self.store.add(self.ledger.stored(inputs))
-            state = self._end(trial, trial.inputs, results.outputs[row], results.failed[row])
-            outcomes.append(state if asked else "imported")
+        for row, inputs in zip(rows, input_numbers(results.table.iloc[rows], space), strict=True):
+            outputs, failed, same = results.outputs[row], results.failed[row], ended[_keys(inputs)]
+            agreeing = [
+                trial
+                for trial in same
+                if not _differing(trial.outputs, outputs) and (trial.state == "failed") == failed
+            ]
+            if matches := agreeing or (same if self.replace else []):
+                same.remove(trial := matches[0])
+            elif matches := self._asked_at(inputs, waiting):
+                waiting.remove(trial := matches[0])
+            else:
+                trial = self.store.add(self.ledger.stored(inputs))
+            state = self._end(trial, trial.inputs, outputs, failed)
+            outcomes.append(state if matches else "imported")
         return outcomes
 
-    def _identity(self, inputs: np.ndarray, outputs: dict[str, float]) -> tuple[str, ...]:
-        return _keys([*inputs, *(outputs.get(name, np.nan) for name in self.plan.outputs)])
+    def _asked_at(self, inputs: np.ndarray, waiting: list[Trial]) -> list[Trial]:
+        least, most = self.plan.space.bounds
+        near = np.abs(self.ledger.history(waiting).numbers - inputs) <= _ROUNDING * (most - least)
+        return [trial for trial, same in zip(waiting, near.all(axis=1), strict=True) if same]
+
+
+def _differing(old: dict[str, float], new: dict[str, float]) -> list[str]:
+    return [name for name in old.keys() & new.keys() if not np.isclose(old[name], new[name], _SAME, 0)]
 
 
 def _keys(values: Any) -> tuple[str, ...]:

@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 from scipy.special import ndtri
 
+from emulant.api.plotting import Plottable
 from emulant.core.emulator import Moments
 from emulant.core.transforms import Chance, OutputMap
 from emulant.errors import EmulantWarning
@@ -33,6 +34,8 @@ class OutputVerdict:
     coverage: float  # the share of rows inside their 95% interval
     noise_sd: float
     outliers: tuple[int | str, ...]  # labels of the rows that the model cannot explain, worst first
+    # For charts, a sample of the rows: observed, mean, sd, and how many sds apart. None in older files.
+    points: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
 
     @classmethod
     def of(
@@ -44,6 +47,7 @@ class OutputVerdict:
         latent: Moments,
         y: np.ndarray,
         labels: pd.Index,
+        kept: int = 1000,
     ) -> "OutputVerdict":
         """`latent` predicts the values `y`, from which any prior mean has been taken."""
         physical = output.moments(latent)
@@ -66,6 +70,9 @@ class OutputVerdict:
             float(np.mean(scores <= INTERVAL_WIDTH)),
             float(np.sqrt(np.mean(physical.noise))),
             outliers,
+            np.column_stack([y, physical.mean, np.sqrt(physical.variance + physical.noise), scores])[
+                :: -(-len(y) // kept)
+            ],
         )
 
     @property
@@ -139,7 +146,10 @@ class Verdict(Generic[Part]):
 
     def to_dict(self) -> dict[str, Any]:
         outputs = {
-            output.name: {**dataclasses.asdict(output), "judgement": output.judgement}
+            output.name: (
+                {name: value for name, value in vars(output).items() if name != "points"}
+                | {"judgement": output.judgement}
+            )
             for output in self.outputs
         }
         return {"outputs": outputs, "notes": list(self.notes)}
@@ -159,7 +169,7 @@ class Verdict(Generic[Part]):
         )
 
 
-class TableVerdict(Verdict[OutputVerdict]):
+class TableVerdict(Verdict[OutputVerdict], Plottable):
     @property
     def outliers(self) -> tuple[int | str, ...]:
         return tuple(dict.fromkeys(row for output in self.outputs for row in output.outliers))

@@ -8,7 +8,7 @@ from typing import Annotated
 import typer
 
 import emulant
-from emulant.cli import analyses, control, demo, export, logs, studies, tables
+from emulant.cli import analyses, control, demo, export, logs, pages, studies, tables
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -28,7 +28,9 @@ app.command()(studies.status)
 app.command()(analyses.explain)
 app.command()(analyses.calibrate)
 app.command()(export.export)
+app.command()(pages.report)
 app.command()(demo.demo)
+app.command()(pages.playground)
 
 
 def _show_version(wanted: bool) -> None:

@@ -35,6 +35,14 @@ def _open(study: Path, output: Path | None = None) -> "emulant.Study":
     return opened
 
 
+def _open_to_save(study: Path, output: Path | None) -> "emulant.Study":
+    if output is not None and output.suffix.lower() != ".emu":
+        raise EmulantError(
+            "Here -o saves the study's emulator, so end its name in .emu. For a table, use `emulant trials`."
+        )
+    return _open(study, output)
+
+
 def _show(study: "emulant.Study", result: Any, output: Path | None, as_json: bool) -> None:
     failures = study.failures
     if output is not None:
@@ -46,6 +54,11 @@ def _show(study: "emulant.Study", result: Any, output: Path | None, as_json: boo
     print(result)
     for number, cause in list(failures.items())[-3:]:
         print(f"trial {number} failed: {cause}")
+    if failures and not result.counts["done"]:
+        print(
+            "No trial has succeeded. The command runs in each trial's own folder, so name scripts as"
+            " {study_dir}/NAME. After mending it, run with --retry-failed."
+        )
     if output is not None:
         print(f"Saved the emulator to {output}.")
 
@@ -65,7 +78,7 @@ def run(
     as_json: AsJson = False,
 ) -> None:
     """Run a study's simulator. After any interruption, the same command resumes."""
-    opened = _open(study, output)
+    opened = _open_to_save(study, output)
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = opened.run(
@@ -78,23 +91,16 @@ def run(
 
 
 def _check_told(study: "emulant.Study", sheet: Path | None) -> None:
-    """The last sheet may have been filled in and not yet told."""
-    from emulant.api.telling import read_results
-
-    untold = False
-    with contextlib.suppress(EmulantError):  # not a sheet of this study
-        if sheet is not None and sheet.is_file():
-            results = read_results(sheet, study.plan, decimal=".")
-            ended = set(study.trials.query("state in ('done', 'failed')")["trial"])
-            untold = any(
-                outputs and trial == trial and trial not in ended
-                for trial, outputs in zip(results.trials, results.outputs, strict=True)
-            )
-    if untold:
-        raise EmulantError(
-            f"{sheet} holds results that the study has not been told. Tell them first, or give -o another"
-            " name."
-        )
+    """The last sheet may have been filled in and not yet told, or have been refused for one bad cell."""
+    if sheet is None or not sheet.is_file() or not sheet.stat().st_size:
+        return
+    with contextlib.suppress(EmulantError):
+        if study.has_recorded(sheet):
+            return
+    raise EmulantError(
+        f"{sheet} holds something that the study has not been told. Tell it, delete it, or give -o another"
+        " name."
+    )
 
 
 def ask(
@@ -155,5 +161,5 @@ def trials(study: StudyFile, output: TableOutput = None, as_json: AsJson = False
 
 def status(study: StudyFile, output: ModelOutput = None, as_json: AsJson = False) -> None:
     """Show the best trial or the Pareto front, and whether to go on."""
-    opened = _open(study, output)
+    opened = _open_to_save(study, output)
     _show(opened, opened.result(), output, as_json)

@@ -24,6 +24,7 @@ class Trial(NamedTuple):
     realised: float
     predicted: float = np.nan  # from the trial's own start, by the model as it was before the trial
     predicted_sd: float = np.nan
+    forecast: np.ndarray | None = None  # the 2.5%, 50% and 97.5% quantiles of each observation, step by step
 
 
 @dataclasses.dataclass
@@ -53,16 +54,22 @@ class Learner:
         )
         return self.trials[-1]
 
-    def _prediction(self, trajectory: Trajectory) -> tuple[float, float]:
+    def _prediction(self, trajectory: Trajectory) -> tuple[float, float, np.ndarray | None]:
         if self.problem is None or self.runner is None:
-            return np.nan, np.nan
+            return np.nan, np.nan, None
         start = self.runner.coordinates.start(trajectory.observations[:1], self.runner.actuator.idle)
         planned = min(self.modeller.task.steps or self.problem.length, self.problem.length)
         length = max(planned, len(trajectory.rewards)) if trajectory.terminated else len(trajectory.rewards)
         simulation = simulate(
             self.problem._replace(starts=np.asarray(start)), self.runner.policy.stand_in, length, 64, seed=0
         )
-        return float(-simulation.cost.mean()), return_sd(self.problem.objective.step_cost, simulation)
+        seen = self.runner.coordinates.observation(simulation.paths.states[: len(trajectory.observations)])
+        forecast = np.quantile(seen, [0.025, 0.5, 0.975], axis=1).astype(np.float32)
+        return (
+            float(-simulation.cost.mean()),
+            return_sd(self.problem.objective.step_cost, simulation),
+            forecast,
+        )
 
     def _rehearse(self, simulator: Plant) -> None:
         """At first at random, and then with the latest policy, which is where the model must be good."""

@@ -5,6 +5,8 @@ from typing import NamedTuple, Self
 
 import numpy as np
 
+from emulant.space.space import Space
+
 _FIRST_ROWS = 10  # spread over the space, so they show an output's usual size
 _GAP = 1e3
 _ABSURD = 1e15
@@ -32,10 +34,17 @@ class History(NamedTuple):
     costs: np.ndarray
     waiting: np.ndarray
     failed: np.ndarray
+    adjusted: np.ndarray  # asked for, but then run at inputs a little different
 
     @property
     def done(self) -> np.ndarray:
         return ~np.isnan(self.outputs).all(axis=1)
+
+    def inside(self, space: Space) -> np.ndarray:
+        """A balance or an oven may put a run just past a bound or a sum, and it still counts."""
+        least, most = space.bounds
+        near = np.abs(self.numbers - self.numbers.clip(least, most)) <= 0.05 * (most - least)
+        return space.allows(self.numbers) | (self.adjusted & near.all(axis=1))
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(part[rows] for part in self))

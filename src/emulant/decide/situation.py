@@ -41,7 +41,7 @@ class Situation:
     @functools.cached_property
     def inside(self) -> np.ndarray:
         """Trials outside the present space are learned from, but are not the ones to beat."""
-        return self.maximiser.space.allows(self.history.numbers)
+        return self.history.inside(self.maximiser.space)
 
     def screening(self, memory: Memory) -> "Situation":
         """With the same models, but as if a point run at any level had been run at the highest."""

@@ -42,6 +42,13 @@ class SupplyChain:
     ignorance: pd.DataFrame
     plans: pd.DataFrame
 
+    @property
+    def answer(self) -> str:
+        return (
+            f"Without advertising, the best plan earns about {-np.diff(self.plans['predicted'])[0]:.0f} a"
+            " week less."
+        )
+
     def to_dict(self) -> dict[str, Any]:
         return {
             "validation": self.check.to_dict()["outputs"]["profit"],
@@ -52,7 +59,6 @@ class SupplyChain:
 
     def __repr__(self) -> str:
         drivers = self.indices.total_order["profit"].sort_values(ascending=False)
-        loss = -np.diff(self.plans["predicted"])[0]
         return "\n\n".join(
             [
                 f"1. Emulate\n{self.system}",
@@ -61,7 +67,7 @@ class SupplyChain:
                 + ", ".join(f"{name} {share:.0%}" for name, share in drivers.items())
                 + f".\nMore runs would help most in {self.ignorance.index[0]}.",
                 f"4. Optimise, serving at least 90% of orders\n{self.plans.round(1).to_string()}",
-                f"Without advertising, the best plan earns about {loss:.0f} a week less.",
+                self.answer,
             ]
         )
 

@@ -62,18 +62,27 @@ def unshield(text: str) -> str:
 
 
 def parse_columns(
-    columns: Mapping[str, str], lines: list[int], separator: str | None, decimal: str | None, gaps: Set[str]
+    columns: Mapping[str, str],
+    lines: list[int],
+    separator: str | None,
+    decimal: str | None,
+    gaps: Set[str],
+    texts: Set[str | None],
 ) -> pd.DataFrame:
     """Give each column its type. A column's own cells settle its decimal mark before anything else does."""
     proven = {
         name: {mark for mark in ".," if mark in column and _PROOF[mark].search(column)}
         for name, column in columns.items()
+        if name not in texts
     }
     elsewhere: set[str] = set().union(*proven.values())
     if elsewhere and separator == ",":
         elsewhere.add(".")  # between commas, a quoted "1,2" is too weak a sign that 1.234 is a thousand
     parsed = {}
     for name, column in columns.items():
+        if name in texts:
+            parsed[name] = pd.Series([unshield(cell.strip()) or None for cell in column.split(END)[1:-1]])
+            continue
         marks = proven[name] or elsewhere
         if decimal and len(proven[name]) != 1:
             marks = {decimal}

@@ -51,6 +51,8 @@ def _fault(fault: Mapping[str, Any], kind: type[Settings]) -> str:
                 for key in part.get("properties", ())
             }
         )
+        if len(fault["loc"]) > 1 and fault["loc"][-1] in kind.model_fields:
+            return f"{place} is not a setting there. Move it to the top of the file, above the first [table]."
         close = difflib.get_close_matches(
             str(fault["loc"][-1]), [key for key in keys if key != fault["loc"][-1]], n=1
         )

@@ -23,17 +23,21 @@ MAX_BYTES = 1_000_000_000
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
 
 
-def read_table(path: str | Path, *, decimal: str | None = None, missing: Set[str] = MISSING) -> pd.DataFrame:
+def read_table(
+    path: str | Path, *, decimal: str | None = None, missing: Set[str] = MISSING, text: Sequence[str] = ()
+) -> pd.DataFrame:
     """Read delimited text or an .xlsx workbook. The index, "line", is each row's place in the file.
 
     A column comes back as numbers, as text or, where it mixes the two, as objects of both kinds.
     `decimal`, "." or ",", settles numbers such as 1,234 where their own column does not. `missing` holds
-    the spellings of no value, such as NaN and N/A.
+    the spellings of no value, such as NaN and N/A. The columns named in `text` are kept as written.
     """
     if decimal not in (None, ".", ","):
         raise EmulantError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
     try:
-        table = parse_columns(*_read_columns(Path(path)), decimal, missing)
+        columns, lines, separator = _read_columns(Path(path))
+        kept = {match_column(name, list(columns)) for name in text}
+        table = parse_columns(columns, lines, separator, decimal, missing, kept)
     except EmulantError as error:
         raise EmulantError(f"{path}: {error}") from error.__cause__
     if ROW_NAMES in table and table.shape[1] > 1 and _counts_rows(table[ROW_NAMES]):

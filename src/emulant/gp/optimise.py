@@ -8,6 +8,7 @@ import numpy as np
 from scipy.optimize import Bounds, minimize
 
 from emulant.core.linalg import blas_threads
+from emulant.core.stopping import CHECKPOINT
 from emulant.gp.evidence import LEVEL_VARIANCE, Evaluation
 from emulant.gp.hyperparameters import Hyperparameters, Packing, prior_penalty
 from emulant.gp.kernels import Constant, Kernel
@@ -65,6 +66,7 @@ def climb(
     records: list[tuple[float, np.ndarray, Evaluation]] = []
 
     def objective(position: np.ndarray) -> tuple[float, np.ndarray]:
+        CHECKPOINT.get()()
         vector = position * stretch
         evaluation = evidence(packing.unpack(vector))
         penalty, slope = prior_penalty(vector - centre, widths)

@@ -17,6 +17,7 @@ from emulant.core.arrays import Array
 from emulant.core.compiling import threaded
 from emulant.core.composition import Composed
 from emulant.core.emulator import Emulator, Stacked
+from emulant.core.stopping import CHECKPOINT
 from emulant.gp.free import bound, straying
 from emulant.gp.kernels import Kernel, White
 from emulant.gp.likelihoods import Likelihood, sites
@@ -176,6 +177,7 @@ class Trainer:
         hidden, shape = self.state.parameters.hidden, (_CHUNK_STEPS, self._batch)
         fits = len(x) <= self._batch
         for part in rates.reshape(-1, _CHUNK_STEPS):
+            CHECKPOINT.get()()
             rows = (
                 np.broadcast_to(np.arange(self._batch) % len(x), shape)
                 if fits

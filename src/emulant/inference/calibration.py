@@ -22,7 +22,7 @@ from emulant.inference.running import CHAINS, Inferred, sample
 
 _SCORES = np.linspace(-5, 5, 401)
 # The logarithms of each output's discrepancy and noise, over its scale, and of the discrepancy's lengthscale.
-_CENTRES, _WIDTHS = np.log([0.1, 0.05, 0.6]), np.array([0.9, 1.5, 0.5])
+_CENTRES, _WIDTHS = np.log([0.15, 0.05, 0.6]), np.array([0.5, 1.5, 0.5])
 
 
 def tabulated(quantile: Callable[[np.ndarray], np.ndarray]) -> np.ndarray:

@@ -34,8 +34,8 @@ def fresh_sample(space: Space, count: int, seen: np.ndarray, rng: np.random.Gene
             return rows
         if len(space.listing):
             raise Exhausted(
-                f"The space is exhausted: all its {len(space.listing):,} rows have been asked for. Widen it"
-                " to go on."
+                f"The space is exhausted: all {len(space.listing):,} rows that it allows have been asked for."
+                " To go on, widen it or hold fewer inputs."
             )
     for tries in _TRIES if space.listing is None else ():
         drawn = space.spread(rng.random((max(tries, count), len(space.parts))))
@@ -50,8 +50,8 @@ def fresh_sample(space: Space, count: int, seen: np.ndarray, rng: np.random.Gene
     if len(seen) and space.allows(seen).any():
         raise Exhausted("The space is exhausted: no new row meets its constraints. Widen it to go on.")
     raise EmulantError(
-        "No row was found that meets the constraints. Check them against the bounds, the steps and the inputs"
-        " held fixed; an equality must be linear."
+        "No row was found that the bounds, the steps, the inputs held, and any pool and constraints all"
+        " allow. Check them against each other; an equality must be linear."
     )
 
 

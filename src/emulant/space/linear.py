@@ -92,7 +92,15 @@ class LinearLimits(NamedTuple):
             room = np.minimum(most - numbers, numbers - least).clip(0) * free
             moves = room[:, :, None] * np.linalg.pinv(self.slopes[equal] * room[:, None, :])
             numbers = numbers - np.einsum("nve,ne->nv", moves, self.excess(numbers @ self.slopes.T)[:, equal])
-        return numbers.clip(least, most)
+        # Without its last digits, a row that the limits determine is the same row every time.
+        digits = 14 - np.ceil(np.log10(np.maximum(np.maximum(np.abs(least), np.abs(most)), 1e-100))).astype(
+            int
+        )
+        moved = [
+            column.round(places) if moves else column
+            for column, places, moves in zip(numbers.T, digits, free & self.slopes.any(axis=0), strict=True)
+        ]
+        return np.column_stack(moved).clip(least, most)
 
     def _step(
         self,

@@ -64,9 +64,8 @@ class Space:
         variables = dict(self.variables)
         for name, value in values.items():
             if name not in variables or isinstance(variables[name], Fidelity):
-                raise EmulantError(
-                    f"{name!r} is not an input that can be held. They are {', '.join(variables)}."
-                )
+                others = [other for other, part in variables.items() if not isinstance(part, Fidelity)]
+                raise EmulantError(f"{name!r} is not an input that can be held. Hold {' or '.join(others)}.")
             try:
                 variables[name] = dataclasses.replace(variables[name], fixed=value)
             except EmulantError as error:

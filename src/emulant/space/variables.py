@@ -154,9 +154,9 @@ class Integer(Real):
 
 def _forms(value: Any) -> list[Any]:
     """Ways to know a label again, strictest first: a spreadsheet turns "1.50" to 1.5 and true to TRUE."""
-    text = unicodedata.normalize("NFC", str(value)).strip()
+    text = unicodedata.normalize("NFKC", str(value)).strip()
     try:
-        return [str(value), text, float(text)]
+        return [str(value), text, float(text.replace(",", "."))]
     except ValueError:
         return [str(value), text, text.casefold()]
 
@@ -272,6 +272,6 @@ def as_variable(given: Any) -> Variable:
         return Choice([given])
     if isinstance(given, numbers.Real):
         return (Integer if isinstance(given, numbers.Integral) else Real)(given, given)  # type: ignore[arg-type]
-    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2:
+    if isinstance(given, list | tuple | np.ndarray) and len(given) == 2 and not isinstance(given[0], str):
         return Real(*given)
     raise EmulantError(f"Give (low, high), or an emulant.Real, Integer or Choice, not {given!r:.200}.")

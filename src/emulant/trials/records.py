@@ -3,6 +3,7 @@
 from typing import Any, Literal, NamedTuple, TypeAlias
 
 State: TypeAlias = Literal["pending", "running", "done", "failed"]
+ADJUSTED = "run at other inputs than were asked for"  # as a note
 
 
 class Trial(NamedTuple):

@@ -36,6 +36,10 @@ _SCHEMA = (
 _WAIT_SECONDS = 3600  # another writer holds the lock while it fits a model
 
 
+class _Rehearsed(Exception):
+    pass
+
+
 class Store:
     """With no path, the trials live in memory. Reading a study that has no database yet makes none."""
 
@@ -90,6 +94,13 @@ class Store:
     def writing(self) -> contextlib.AbstractContextManager[None]:
         """All the changes inside happen or none does, and no other writer comes between them."""
         return self._transaction("IMMEDIATE")
+
+    @contextlib.contextmanager
+    def rehearsing(self) -> Iterator[None]:
+        """The changes inside are undone."""
+        with contextlib.suppress(_Rehearsed), self.writing():
+            yield
+            raise _Rehearsed
 
     def _refresh(self, create: bool) -> None:
         if self._version is not None and self._version == self._pragma("data_version"):

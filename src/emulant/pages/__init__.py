@@ -1,0 +1,1 @@
+"""One set of charts, for reports, notebooks and the playground."""

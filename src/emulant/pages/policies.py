@@ -1,0 +1,186 @@
+"""A controller: its returns, its forecasts against what happened, its map, and the plant in motion."""
+
+import copy
+from collections.abc import Iterator, Sequence
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.controller import Controller
+from emulant.api.run import ControlRun, ControlVerdict
+from emulant.control.learning import Trial
+from emulant.pages.charts import (
+    GREY,
+    INK,
+    ORANGE,
+    Chart,
+    Page,
+    Section,
+    axes,
+    band,
+    dots,
+    field,
+    line,
+    whiskers,
+)
+from emulant.pages.drawings import DRAWINGS, animation
+
+_CELLS, _CHANNELS = 31, 6
+
+
+def returns_chart(trials: Sequence[Trial]) -> Chart:
+    numbers = np.arange(1, len(trials) + 1)
+    real, mean, sd = np.array([(trial.realised, trial.predicted, trial.predicted_sd) for trial in trials]).T
+    foreseen = dots(numbers, mean, "predicted, ± 2 sd", ORANGE, symbol="diamond", size=9) | {
+        "error_y": whiskers(mean, mean - 2 * sd, mean + 2 * sd, ORANGE)
+    }
+    traces = [
+        line(numbers, real, "realised") | {"mode": "lines+markers", "marker": {"size": 9}},
+        *[foreseen] * bool(np.isfinite(mean).any()),
+    ]
+    layout = axes("trial", "return", {"dtick": max(len(trials) // 10, 1)})
+    return Chart(
+        "Return by trial",
+        "The first trial explores at random, and each has a start of its own.",
+        traces,
+        layout,
+    )
+
+
+def _forecasts(trials: Sequence[Trial]) -> Iterator[Chart]:
+    for number, trial in [pair for pair in enumerate(trials, 1) if pair[1].forecast is not None][-1:]:
+        seen, forecast = trial.trajectory.observations, np.asarray(trial.forecast)
+        steps = np.arange(forecast.shape[1])
+        for index in range(min(seen.shape[1], _CHANNELS)):
+            low, middle, high = forecast[:, :, index]
+            traces = [
+                band(steps, low, high),
+                line(steps, middle, "predicted"),
+                line(np.arange(len(seen)), seen[:, index], "real", INK, dash="dot"),
+            ]
+            yield Chart(
+                f"Observation {index} in trial {number}",
+                "Predicted before the trial, from its start alone.",
+                traces,
+                axes("step", f"observation {index}"),
+            )
+
+
+def _map(controller: Controller, trials: Sequence[Trial]) -> Iterator[Chart]:
+    """Over the two coordinates that move the first action most, from where the last trial ended."""
+    seen, rest = (
+        np.vstack([trial.trajectory.observations for trial in trials]),
+        trials[-1].trajectory.observations[-1],
+    )
+    runner, partners = copy.copy(controller), {pair[0]: pair[1] for pair in controller.coordinates.circles}
+    grids = {
+        index: np.linspace(
+            *((-np.pi, np.pi) if index in partners else (seen[:, index].min(), seen[:, index].max())), _CELLS
+        )  # type: ignore[call-overload]
+        for index in controller.coordinates.changing
+    }
+
+    def action(*moves: tuple[int, float]) -> float:
+        observation = rest.copy()
+        for index, value in moves:
+            places = [index, partners[index]] if index in partners else [index]
+            observation[places] = (np.cos(value), np.sin(value)) if index in partners else value
+        runner.reset()
+        return float(runner(observation)[0])
+
+    ranked = sorted(grids, key=lambda index: -np.std([action((index, value)) for value in grids[index]]))
+    x, *others = sorted(ranked[:2])
+    names = {
+        index: (
+            f"angle of observations {index} and {partners[index]} (rad)"
+            if index in partners
+            else f"observation {index}"
+        )
+        for index in grids
+    }
+    if not others:
+        yield Chart(
+            "The policy",
+            "",
+            [line(grids[x], [action((x, value)) for value in grids[x]])],
+            axes(names[x], "action"),
+        )
+    for y in others:
+        actions = np.array([[action((x, across), (y, up)) for across in grids[x]] for up in grids[y]])
+        ends = float(controller.actuator.low[0]), float(controller.actuator.high[0])
+        caption = "The first action. Other observations are as they were at the end of the last trial."
+        yield Chart(
+            "A map of the policy",
+            caption,
+            [field(grids[x], grids[y], actions, "action", ends, zsmooth="best")],
+            axes(names[x], names[y]),
+        )
+
+
+def _model_view(verdict: ControlVerdict) -> Section:
+    table, charts = pd.DataFrame(list(verdict.rows().items()), columns=["measure", "finding"]), []
+    if verdict.poles is not None:
+        circle = np.exp(1j * np.linspace(0, 2 * np.pi, 90))
+        traces = [
+            line(circle.real, circle.imag, colour=GREY, dash="dash"),
+            dots(verdict.poles.real, verdict.poles.imag, symbol="x", size=10),
+        ]
+        layout = axes("real part", "imaginary part", up={"scaleanchor": "x"})
+        charts.append(
+            Chart("Poles at rest", "Inside the circle, small disturbances die away.", traces, layout)
+        )
+    return Section(
+        "The model's own view",
+        charts,
+        table,
+        f"On {verdict.draws} plants drawn from the model, over {verdict.steps} steps.",
+    )
+
+
+def _page(
+    controller: Controller | None, trials: Sequence[Trial], verdict: ControlVerdict | None, plant: str
+) -> Page:
+    words, sections = [], []
+    if trials:
+        words.append(
+            f"In {len(trials)} trials, the return went from {trials[0].realised:.4g} to"
+            f" {trials[-1].realised:.4g}."
+        )
+        charts = [returns_chart(trials), *(_map(controller, trials) if controller else ())]
+        if plant in DRAWINGS:
+            episodes = {
+                "first trial": trials[0].trajectory.observations,
+                "last trial": trials[-1].trajectory.observations,
+            }
+            charts.append(animation("Before and after learning", "", DRAWINGS[plant], episodes))
+        sections = [Section("Learning", charts), Section("Predicted against real", list(_forecasts(trials)))]
+    if verdict is not None:
+        words.append(
+            f"The model expects the controller to cost {verdict.cost_mean:.4g} in an episode of"
+            f" {verdict.steps} steps."
+        )
+        words.append(
+            f"{verdict.outside_share:.0%} of its path lies outside the data, where the model is guessing."
+        )
+        words += ["It breaks a limit more often than is allowed."] * (not verdict.meets_limits)
+        sections.append(_model_view(verdict))
+    summary = (
+        " ".join(words) or "This file holds a policy without its trials, so there is nothing to judge it by."
+    )
+    return Page(
+        f"A controller{f' for {plant}' * bool(plant)}",
+        summary,
+        [section for section in sections if section.charts or section.table is not None],
+    )
+
+
+def controller_page(controller: Controller) -> Page:
+    story = controller.story
+    if story is None:
+        return _page(controller, (), getattr(controller, "verdict", None), "")
+    return _page(controller, *story)
+
+
+def run_page(run: ControlRun) -> Page:
+    story = run.policy and run.policy.story
+    return _page(run.policy, run.trials, run.verdict, story.plant if story else "")
