@@ -5,6 +5,8 @@ import json
 import os
 import re
 import shutil
+import subprocess
+import sys
 from pathlib import Path
 from urllib.parse import urlsplit
 
@@ -261,3 +263,12 @@ def test_the_server_answers_only_what_it_should(address, path, body, headers, st
     content = b"1" * (MAX_UPLOAD_BYTES + 1) if body is None else body
     connection.request(*(("GET", path) if body == "GET" else ("POST", path, content)), headers=headers)
     assert connection.getresponse().status == status
+
+
+def test_the_readmes_picture_is_made(browser, tmp_path):
+    script = (
+        f"import emulant, picture; picture.photograph(emulant.load({str(FIXTURES / 'run-1.emu')!r}),"
+        f" {str(tmp_path / 'a.png')!r})"
+    )
+    subprocess.run([sys.executable, "-c", script], cwd=FIXTURES.parents[1] / "examples", check=True)
+    assert (tmp_path / "a.png").stat().st_size > 20_000

@@ -49,7 +49,7 @@ def learn_controller(
     *,
     trials: int = 5,
     steps: int | None = None,
-    method: str = "pilco",
+    method: str | Designer = "pilco",
     cost: Cost | None = None,
     terminal_cost: TerminalCost | None = None,
     angles: Sequence[int] = (),
@@ -75,7 +75,7 @@ def learn_controller(
         env: A Gymnasium environment with Box spaces, or its id.
         trials: Episodes to run, counting the first, which explores at random.
         steps: The most steps in a trial. By default, the environment's own length.
-        method: "pilco", "gps" (guided policy search) or "mpc" (model-predictive control).
+        method: "pilco", "gps" (guided policy search) or "mpc" (model-predictive control); or a `Designer`.
         cost: cost(observation, action), on the observation before the step, written with jax.numpy.
             Without it, the environment's reward is learned.
         terminal_cost: terminal_cost(observation), charged once at the end of an episode.
@@ -99,7 +99,8 @@ def learn_controller(
         resume: An earlier run, whose trials count towards `trials` and are not repeated.
         verbose: Show progress, and a line for each trial, on standard error.
     """
-    check_choice("method", method, _DESIGNERS)
+    if not isinstance(method, Designer):
+        check_choice("method", method, _DESIGNERS)
     if not callable(model):
         check_choice("model", model, KINDS)
     check_count("trials", trials)
@@ -122,7 +123,9 @@ def learn_controller(
         functools.partial(fit_stacked, kernel=Matern52()),
         recordings,
     )
-    tightening = Tightening(_DESIGNERS[method](policy), bounds, probability)
+    tightening = Tightening(
+        method if isinstance(method, Designer) else _DESIGNERS[method](policy), bounds, probability
+    )
     learner = Learner(modeller, tightening, start_observations(starts, plant, rng), rng, done, stand_in)
     try:
         _learn(learner, trials, verbose)

@@ -9,7 +9,7 @@ from typing import Any, cast
 import numpy as np
 import pandas as pd
 
-from emulant.api.study_file import Plan
+from emulant.api.plan import Plan
 from emulant.decide.history import History
 from emulant.errors import EmulantError
 from emulant.files.tables import match_column

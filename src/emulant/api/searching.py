@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from emulant.api.checks import check_choice, check_traceable
-from emulant.api.study_file import Plan
+from emulant.api.plan import Plan
 from emulant.core.arrays import Array
 from emulant.core.emulator import Moments, Predictor, Role, Surrogate
 from emulant.core.transforms import plain_scaling

@@ -13,9 +13,9 @@ import pandas as pd
 
 from emulant.api.checks import check_count
 from emulant.api.ledger import Ledger
+from emulant.api.plan import Plan
 from emulant.api.plotting import Plottable
 from emulant.api.progress import progress_bar
-from emulant.api.study_file import Plan
 from emulant.api.study_result import Review, StudyResult, accuracy_of, described, is_accurate
 from emulant.api.telling import Teller, Told, read_results
 from emulant.errors import EmulantError, EmulantWarning

@@ -1,35 +1,22 @@
-"""A study's settings, from its file or from keywords, checked and resolved."""
+"""What a study's file may hold."""
 
-import dataclasses
-import os
 import re
-import shlex
-import warnings
-from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Literal, Self
 
 import numpy as np
-import pandas as pd
 import pydantic
 from pydantic import Field
 
-from emulant.api.columns import as_table, find_column, holds_labels, numbers, where
 from emulant.decide.history import Target
-from emulant.errors import EmulantError, EmulantWarning
-from emulant.files.settings import Settings, read_settings
-from emulant.files.tables import match_column, read_table, read_text
+from emulant.errors import EmulantError
+from emulant.files.settings import Settings
 from emulant.space.designs import Method
-from emulant.space.space import Space
 from emulant.space.variables import Choice, Fidelity, Integer, Real, Variable, as_variable
-from emulant.trials.jobs import Simulator, placeholders
-from emulant.trials.results import Reader
 from emulant.trials.supervisor import OUTPUT
 
-RESERVED = ("trial", "state")
 MAX_OUTPUTS = 100
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
-_TEMPLATE_BYTES = 100_000_000
+
 Label = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
 
 
@@ -139,163 +126,5 @@ class StudySettings(Settings):
     noisy: bool | None = None
 
 
-class _SpaceSettings(StudySettings):
+class SpaceSettings(StudySettings):
     outputs: dict[str, OutputSettings] = Field(default_factory=dict)
-
-
-def read_space(file: Path) -> Space:
-    """From a study's file, or one with only its [inputs]."""
-    return _space(read_settings(file, _SpaceSettings), None, file.parent)
-
-
-@dataclasses.dataclass(frozen=True)
-class Plan:
-    settings: StudySettings
-    space: Space
-    targets: tuple[Target, ...]
-    folder: Path  # that relative paths start from
-
-    @classmethod
-    def read(cls, file: Path | None, space: Any, overrides: Mapping[str, Any]) -> Self:
-        settings = read_settings(file or {}, StudySettings, **overrides)
-        folder = (file.parent if file else Path()).absolute()
-        targets = tuple(output.target(name) for name, output in settings.outputs.items())
-        try:
-            plan = cls(settings, _space(settings, space, folder), targets, folder)
-            plan._check()
-        except EmulantError as error:
-            raise EmulantError(f"{file}: {error}" if file else str(error)) from error.__cause__
-        return plan
-
-    @property
-    def outputs(self) -> tuple[str, ...]:
-        return tuple(self.settings.outputs)
-
-    @property
-    def objectives(self) -> list[Target]:
-        return [target for target in self.targets if target.sign]
-
-    def _check(self) -> None:
-        names = [*self.space.variables, *self.outputs]
-        for position, name in enumerate(names):
-            if name in names[:position] or match_column(name, RESERVED):
-                raise EmulantError(f"The name {name!r} clashes with another column of the trials. Rename it.")
-        if len(self.objectives) > 3:
-            raise EmulantError("At most three outputs can have a goal. Give the others a min or a max.")
-        if self.objectives and any(target.accuracy or target.integrated for target in self.targets):
-            raise EmulantError(
-                "A study either optimises, or learns an emulator or an integral. Remove one of the aims."
-            )
-        if self.settings.cost not in (None, "seconds", *self.outputs):
-            raise EmulantError(f"cost must be 'seconds' or an output's name, not {self.settings.cost!r}.")
-
-    def simulator(self, trials_folder: Path) -> Simulator:
-        given = self.settings.simulator
-        if given is None:
-            raise EmulantError("The study has no [simulator] with a command. Add one, or use ask and tell.")
-        if os.name != "posix":
-            raise EmulantError("Commands are run on Linux and macOS only. Use WSL, or a Python function.")
-        command = tuple(map(str, given.command))
-        self._check_shell(command)
-        patterns = {
-            name: output.pattern.pattern for name, output in self.settings.outputs.items() if output.pattern
-        }
-        templates = {name: self._template(source) for name, source in given.templates.items()}
-        reader = Reader(self.outputs, patterns, given.results)
-        return Simulator(command, templates, given.timeout, reader, self.folder, trials_folder)
-
-    def _template(self, source: str) -> str:
-        try:
-            return read_text(self.folder / source, _TEMPLATE_BYTES)
-        except EmulantError as error:
-            raise EmulantError(f"The template {self.folder / source}: {error}") from error.__cause__
-
-    def _check_shell(self, command: tuple[str, ...]) -> None:
-        """A script given to a shell is code, so a choice that is written into it must be a plain word."""
-        for position, argument in enumerate(command[:-1]):
-            shell = any(Path(earlier).name in _SHELLS for earlier in command[:position])
-            for name in (
-                placeholders(command[position + 1]) if shell and re.fullmatch(r"-\w*c", argument) else ()
-            ):
-                for option in map(str, getattr(self.space.variables.get(name), "options", ())):
-                    if shlex.quote(option) != option:
-                        raise EmulantError(
-                            f'The choice {option!r} would be run by the shell. Write "$1" in the script, and'
-                            f' add the arguments "sh", "{{{name}}}" after it.'
-                        )
-
-
-def _space(settings: StudySettings, given: Any, folder: Path) -> Space:
-    pool = settings.pool
-    if isinstance(pool, str | Path):
-        pool = read_table(
-            folder / pool, missing={""}, text=[name for name, part in settings.inputs.items() if part.choices]
-        )
-    table, named = (None, True) if pool is None else as_table(pool, "The pool", "x")
-    if given is None:
-        given = {name: _named(name, part) for name, part in settings.inputs.items()}
-        if table is not None and not given:
-            skipped = {match_column(name, list(table.columns)) for name in settings.outputs}
-            given = {name: _spanning(table[name]) for name in table.columns if name not in skipped}
-    if not isinstance(settings.constraints, str | list | tuple) and not callable(settings.constraints):
-        raise EmulantError('constraints must be a list, such as ["a + b <= 1"].')
-    space = Space.of(given, settings.constraints)
-    if table is None:
-        return space
-    for name in filter(None, (match_column(output, list(table.columns)) for output in settings.outputs)):
-        if 0 < table[name].count() < len(table):
-            message = (
-                f"The pool's values of {name!r} are not results until they are told: tell the pool as a"
-                " table."
-            )
-            warnings.warn(message, EmulantWarning, stacklevel=5)
-    if not named and table.shape[1] == len(space.variables):
-        table = table.set_axis(list(space.variables), axis=1)
-    return dataclasses.replace(space, pool=input_numbers(table, space))
-
-
-def _named(name: str, part: InputSettings) -> Variable:
-    try:
-        return part.variable()
-    except EmulantError as error:
-        raise EmulantError(f"inputs.{name}: {error}") from None
-
-
-def _spanning(cells: pd.Series) -> Variable:
-    if cells.empty:
-        raise EmulantError("The pool has no rows. List the candidates under its header.")
-    if holds_labels(cells):
-        if len(cells) >= 10 and cells.is_unique:
-            raise EmulantError(
-                f"The pool's column {cells.name!r} has a different label on every row, so it can predict"
-                " nothing. Remove it, or list the inputs under [inputs]."
-            )
-        return Choice(cells.dropna().unique())
-    values = numbers(cells)
-    return (Integer if cells.dtype.kind in "iu" else Real)(float(values.min()), float(values.max()))
-
-
-def input_column(cells: pd.Series, part: Variable) -> np.ndarray:
-    values = cells.to_numpy(object) if isinstance(part, Choice) else numbers(cells)
-    codes, distinct = pd.factorize(values, use_na_sentinel=False)
-    found = np.empty(len(distinct))
-    for code, value in enumerate(distinct):
-        try:
-            found[code] = part.number(value)
-        except EmulantError as error:
-            raise EmulantError(f"In {where(cells, int(np.argmax(codes == code)))}: {error}") from None
-    return found[codes]
-
-
-def input_numbers(table: pd.DataFrame, space: Space) -> np.ndarray:
-    """An input that is held fixed may be left out."""
-    return np.column_stack(
-        [
-            (
-                np.full(len(table), part.held)
-                if part.held is not None and match_column(name, list(table.columns)) is None
-                else input_column(table[find_column(name, table)], part)
-            )
-            for name, part in space.variables.items()
-        ]
-    )

@@ -7,8 +7,8 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pandas as pd
 
+from emulant.api.plan import Plan
 from emulant.api.plotting import Plottable
-from emulant.api.study_file import Plan
 from emulant.decide.history import History, Target, repeats_disagree, usual_spread
 from emulant.decide.pareto import undominated
 from emulant.space.space import unseen

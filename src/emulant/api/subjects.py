@@ -14,7 +14,7 @@ from emulant.api.checks import check_count
 from emulant.api.columns import Column
 from emulant.api.model import Model
 from emulant.api.study import Study
-from emulant.api.study_file import read_space
+from emulant.api.study_space import read_space
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import match_column
 from emulant.space.space import Space, call_with
@@ -88,7 +88,7 @@ def frame_of(model: Model, space: Space) -> Frame:
     for index, column in enumerate(model.schema.inputs):
         place = list(space.variables).index(column.name) if matched else index
         part, units = space.parts[place], np.flatnonzero(space.owners == place)
-        placement[np.ix_(units, list(model.schema.positions(index)))] = _placement(column, part)
+        placement[np.ix_(units, np.array(model.schema.positions(index)))] = _placement(column, part)
         if not isinstance(part, Choice):
             (origin[units], span[units]), logged[units] = (
                 (part.scale() if column.categories is None else (1, 0)),

@@ -11,7 +11,8 @@ import pandas as pd
 
 from emulant.api.columns import as_table, find_column, numbers, where
 from emulant.api.ledger import Ledger
-from emulant.api.study_file import Plan, input_column, input_numbers
+from emulant.api.plan import Plan
+from emulant.api.study_space import input_column, input_numbers
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import match_column, read_table
 from emulant.space.variables import Choice
@@ -188,11 +189,12 @@ class Teller:
         return self.ledger.stored(used)
 
     def _import(self, results: Results, rows: list[int]) -> list[str]:
-        """A row with no number belongs to a trial with its inputs, where it can; otherwise it is a new one."""
+        """A row with no number belongs to a trial with its inputs if it can, and is otherwise new."""
         trials, space = self.store.trials(), self.plan.space
         if space.fidelity is not None:  # which must not be guessed
             find_column(list(space.variables)[space.fidelity], results.table)
-        waiting, ended = [trial for trial in trials if not trial.ended], collections.defaultdict(list)
+        waiting = [trial for trial in trials if not trial.ended]
+        ended: dict[tuple[str, ...], list[Trial]] = collections.defaultdict(list)
         for trial in trials:
             ended[_keys(self.ledger.numbers(trial))] += [trial] * trial.ended
         outcomes = []

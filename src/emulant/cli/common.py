@@ -1,9 +1,12 @@
 """Options and start-up that the commands share."""
 
+import contextlib
 import json
 import math
 import os
+import secrets
 import sys
+import tempfile
 import warnings
 from pathlib import Path
 from typing import Annotated, Any
@@ -57,6 +60,21 @@ def quiet_notes() -> warnings.catch_warnings:
     return warnings.catch_warnings(action="ignore", category=EmulantWarning)
 
 
+def save_or_rescue(value: Any, output: Path) -> None:
+    """Long work is not thrown away because its folder has filled up meanwhile."""
+    try:
+        value.save(output)
+    except EmulantError as error:
+        for folder in (tempfile.gettempdir(), Path.home()):
+            spare = Path(folder, f"emulant-{secrets.token_hex(4)}-{output.name}")
+            with contextlib.suppress(EmulantError):
+                value.save(spare)
+                break
+        else:
+            raise
+        raise EmulantError(f"{error} The result is kept in {spare}: move it from there.") from error
+
+
 def saved_line(output: Path | None, word: str) -> str:
     return f"Not saved: give -o {word}.emu to keep it." if output is None else f"Saved to {output}."
 
@@ -64,7 +82,7 @@ def saved_line(output: Path | None, word: str) -> str:
 def show_fit(fitted: Any, output: Path | None, word: str, as_json: bool, **names: Any) -> None:
     """Save it, and print its verdict."""
     if output is not None:
-        fitted.save(output)
+        save_or_rescue(fitted, output)
     if as_json:
         print_json(
             {

@@ -10,7 +10,16 @@ from typing import Annotated, Any
 import typer
 
 import emulant
-from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json, saved_line, show_fit
+from emulant.cli.common import (
+    AsJson,
+    Seed,
+    check_output,
+    keep_compilations,
+    print_json,
+    save_or_rescue,
+    saved_line,
+    show_fit,
+)
 from emulant.cli.logs import load_plant
 from emulant.errors import EmulantError
 
@@ -133,7 +142,7 @@ def control(
             raise
         assert run.policy is not None
         if output is not None:
-            run.policy.save(output)
+            save_or_rescue(run.policy, output)
         if episodes:
             print(f"Scoring on {episodes} more episodes, which the policy does not learn from.")
         returns = run.policy.evaluate(env, episodes, seed=seed) if episodes else None
@@ -202,7 +211,7 @@ def _keep_trials(run: Any, output: Path | None) -> None:
         (output or Path("control")).with_suffix(f".trials{number or ''}.emu") for number in itertools.count()
     )
     path = next(name for name in names if not name.exists())
-    type(run)(run.trials).save(path)
+    save_or_rescue(type(run)(run.trials), path)
     print(f"The {len(run.trials)} trials so far are in {path}. Carry on with --resume {path}.")
 
 

@@ -140,10 +140,6 @@ def _starts(loop: Loop, ensemble: Ensemble, log: Record, rng: np.random.Generato
     return np.asarray(_situations(loop, plants, rows, inputs, signals, rng.random(_STARTS) < 0.75))
 
 
-def _whole(size: int, actions: int) -> Coordinates:
-    return Coordinates(np.full(size, -np.inf), np.full(size, np.inf), actions)
-
-
 class Tracking:
     """`log` is standardised, with its inputs delayed."""
 
@@ -170,7 +166,7 @@ class Tracking:
         strokes = np.maximum(goal.actuator.high - goal.actuator.low, 1e-100)
         cost = _Cost(loop, goal.weights / self._spans**2, goal.move_weights / strokes**2)
         objective = Objective(
-            StepCost(_whole(size, loop.action_size), cost, None),
+            StepCost(Coordinates.unbounded(size, loop.action_size), cost, None),
             None,
             (),
             np.zeros(size),
@@ -179,7 +175,7 @@ class Tracking:
         )
         self._problem = Problem(
             loop,
-            _whole(features, loop.action_size),
+            Coordinates.unbounded(features, loop.action_size),
             goal.actuator,
             objective,
             starts,

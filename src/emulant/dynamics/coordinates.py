@@ -5,6 +5,7 @@ last, where `keeps_action` is set for a limit on its rate, the latest action.
 """
 
 import itertools
+from typing import Self
 
 import equinox as eqx
 import numpy as np
@@ -35,6 +36,10 @@ class Coordinates(eqx.Module):
     )  # (cosine, sine) pairs
 
     keeps_action: bool = eqx.field(static=True, default=False)
+
+    @classmethod
+    def unbounded(cls, size: int, actions: int) -> Self:
+        return cls(np.full(size, -np.inf), np.full(size, np.inf), actions)
 
     @property
     def size(self) -> int:

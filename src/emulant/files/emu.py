@@ -7,6 +7,7 @@ those constructors, so a file can never name code to run.
 import hashlib
 import inspect
 import json
+import pkgutil
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any
@@ -23,7 +24,8 @@ from emulant.files.atomic import write_atomically
 FORMAT_VERSION = 1
 
 
-def write(path: str | Path, value: object, types: Mapping[str, type]) -> None:
+def write(path: str | Path, value: object, types: Mapping[str, str]) -> None:
+    """`types` gives each known type's home, as module:name."""
     arrays: dict[str, np.ndarray] = {}
     names = {kind: name for name, kind in types.items()}
     manifest = json.dumps({"version": FORMAT_VERSION, "object": _encode(value, names, arrays)})
@@ -32,11 +34,11 @@ def write(path: str | Path, value: object, types: Mapping[str, type]) -> None:
     )
 
 
-def _encode(value: Any, names: Mapping[type, str], arrays: dict[str, np.ndarray]) -> Any:
-    if type(value) in names:
+def _encode(value: Any, names: Mapping[str, str], arrays: dict[str, np.ndarray]) -> Any:
+    if (home := f"{type(value).__module__}:{type(value).__name__}") in names:
         arguments = inspect.signature(type(value)).parameters
         return {
-            "type": names[type(value)],
+            "type": names[home],
             "fields": {name: _encode(getattr(value, name), names, arrays) for name in arguments},
         }
     if value is None or isinstance(value, bool | int | float | str):
@@ -66,7 +68,7 @@ def _digest(manifest: str, arrays: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def read(path: str | Path, types: Mapping[str, type], like: Any = None) -> Any:
+def read(path: str | Path, types: Mapping[str, str], like: Any = None) -> Any:
     """`like` is the user's own part of the object, or a list of them, where it has any."""
     if not Path(path).is_file():
         raise EmulantError(f"There is no file at {path}. Check the path.")
@@ -94,7 +96,7 @@ def read(path: str | Path, types: Mapping[str, type], like: Any = None) -> Any:
         raise EmulantError(f"{path} is damaged: its manifest makes no sense ({error!r}). {remedy}") from error
 
 
-def _decode(node: Any, types: Mapping[str, type], arrays: Mapping[str, np.ndarray], own: list[Any]) -> Any:
+def _decode(node: Any, types: Mapping[str, str], arrays: Mapping[str, np.ndarray], own: list[Any]) -> Any:
     if isinstance(node, list):
         return tuple(_decode(item, types, arrays, own) for item in node)
     if not isinstance(node, dict):
@@ -107,7 +109,7 @@ def _decode(node: Any, types: Mapping[str, type], arrays: Mapping[str, np.ndarra
         raise EmulantError(
             f"The file holds a {node['type']!r}, which this emulant does not know. Upgrade emulant."
         )
-    return types[node["type"]](
+    return pkgutil.resolve_name(types[node["type"]])(
         **{name: _decode(field, types, arrays, own) for name, field in node["fields"].items()}
     )
 

@@ -8,6 +8,7 @@ import warnings
 from collections.abc import Iterator, Sequence, Set
 from itertools import chain, islice
 from pathlib import Path
+from types import ModuleType
 
 import charset_normalizer
 import numpy as np
@@ -17,7 +18,6 @@ from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import write_atomically
 from emulant.files.cells import END, MISSING, parse_columns, shield
 from emulant.files.layout import ROW_NAMES, SAMPLE_LINES, find_layout, gather_columns, split_lines
-from emulant.files.workbooks import read_workbook, workbook_bytes
 
 MAX_BYTES = 1_000_000_000
 _SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
@@ -54,7 +54,7 @@ def write_table(table: pd.DataFrame, path: str | Path | None) -> None:
     suffix = Path(path or "").suffix.lower()
     if suffix in (".xls", ".ods"):
         raise EmulantError(f"Cannot write {suffix} files such as {path}. End the name in .xlsx or .csv.")
-    content = workbook_bytes(table) if suffix == ".xlsx" else _text_bytes(table, suffix)
+    content = _workbooks().workbook_bytes(table) if suffix == ".xlsx" else _text_bytes(table, suffix)
     if path is not None:
         write_atomically(path, content)
     elif hasattr(sys.stdout, "buffer"):  # UTF-8, whatever the locale
@@ -77,6 +77,12 @@ def match_column(name: str, columns: Sequence[str]) -> str | None:
     return matches[0] if matches else None
 
 
+def _workbooks() -> ModuleType:
+    from emulant.files import workbooks  # slow to import
+
+    return workbooks
+
+
 def _loosely(name: str) -> list[str]:
     return unicodedata.normalize("NFKD", str(name)).casefold().replace("_", " ").split()
 
@@ -86,7 +92,7 @@ def _read_columns(path: Path) -> tuple[dict[str, str], list[int], str | None]:
     if content.startswith(b"\xd0\xcf\x11\xe0"):
         raise EmulantError("This is an old .xls workbook, or one with a password. Save it as .xlsx or CSV.")
     if content.startswith(b"PK\x03\x04"):
-        header, rows = read_workbook(content)
+        header, rows = _workbooks().read_workbook(content)
         return *gather_columns(rows, header), None
     lines = _text_lines(content)
     head = list(islice(lines, SAMPLE_LINES))

@@ -1,6 +1,7 @@
 """An exact GP averaged over its settings, which NumPyro's NUTS samples from the likeliest ones onward."""
 
 import operator
+from collections.abc import Callable
 
 import jax
 import jax.numpy as jnp
@@ -9,10 +10,10 @@ import numpy as np
 from emulant.core.arrays import Array, pad_rows
 from emulant.core.compiling import serial
 from emulant.core.composition import Mixture
-from emulant.core.emulator import Stacked
+from emulant.core.emulator import Emulator, Stacked
 from emulant.core.transforms import Transformed
 from emulant.errors import EmulantError
-from emulant.gp.exact import PaddedGP, padded_size
+from emulant.gp.exact import ExactGP, padded_size
 from emulant.gp.fitting import UnitData
 from emulant.gp.free import bound, evidence_loss, freed, straying
 from emulant.gp.hyperparameters import Hyperparameters
@@ -47,7 +48,13 @@ def _sample(
     return jax.tree.map(lambda leaf: leaf[_WARM_UP::_THINNING], chain)
 
 
-def averaged(data: UnitData, optimum: Optimum, rng: np.random.Generator, count: int) -> Transformed:
+def averaged(
+    data: UnitData,
+    optimum: Optimum,
+    rng: np.random.Generator,
+    count: int,
+    kind: Callable[..., Emulator] = ExactGP,
+) -> Transformed:
     """The output's warp stays as it was fitted, so that every member has the same latent units."""
     rows, size = len(data.y), padded_size(len(data.y))
     if rows > MAX_ROWS:
@@ -75,5 +82,5 @@ def averaged(data: UnitData, optimum: Optimum, rng: np.random.Generator, count: 
             / output.amplitude
             * np.sqrt(rows / rng.chisquare(max(rows, 3)))
         )
-        members.append(PaddedGP.of(sampled.kernel, data.x, y / gains[-1], np.asarray(sampled.noise)))
+        members.append(kind(sampled.kernel, data.x, y / gains[-1], np.asarray(sampled.noise)))
     return Transformed(Mixture(Stacked(members), np.array(gains)), data.inputs, output)

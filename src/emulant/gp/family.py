@@ -12,6 +12,7 @@ from emulant.core.emulator import Moments, predicted
 from emulant.core.transforms import Chance, OutputMap, Transformed, varies
 from emulant.gp import bayesian, likelihoods
 from emulant.gp.calibration import calibration, widened
+from emulant.gp.exact import PaddedGP
 from emulant.gp.fitting import JUDGED_ROWS, Fit, UnitData, settled
 from emulant.gp.free import freed
 from emulant.gp.kernels import RBF, Kernel, Layered, VaryingNoise, White
@@ -186,7 +187,7 @@ def refit(kind: str, data: UnitData, optimum: Optimum, most: int, jitter: float)
         return Refit(start, held_out, start)
     rng = np.random.default_rng(len(latent))
     if kind == "bayesian":
-        return Refit(bayesian.averaged(data, optimum, rng, 8), held_out, start)
+        return Refit(bayesian.averaged(data, optimum, rng, 8, PaddedGP.of), held_out, start)
     # Spare points are spread out, since copies would get equal gradients and never part.
     points = np.vstack([points, rng.random((most - len(points), data.x.shape[1]))])
     trainer = _trainer(data, optimum, points, kind == "deep", "gaussian", rng)

@@ -19,6 +19,7 @@ from emulant.pages.charts import (
     Chart,
     Page,
     Section,
+    Trace,
     axes,
     band,
     bars,
@@ -41,7 +42,7 @@ def sensitivity_chart(rows: pd.DataFrame, output: str) -> Chart:
             100 * rows[order],
             name,
             colour,
-            error_x=whiskers(*(100 * rows[order + end] for end in ("", "_low", "_high"))),
+            error_x=whiskers(100 * rows[order], 100 * rows[f"{order}_low"], 100 * rows[f"{order}_high"]),
         )
         for order, name, colour in (
             ("first_order", "alone", BLUE),
@@ -122,19 +123,20 @@ def optimum_page(optimum: Optimum) -> Page:
 
 
 def _pair_charts(kept: pd.DataFrame, name: str, dropped: pd.DataFrame | None = None) -> list[Chart]:
-    def points(table: pd.DataFrame, pair: tuple[str, str]) -> list[pd.Series]:
-        return [table[column].iloc[thinned(len(table), 1000)] for column in pair]
+    def points(table: pd.DataFrame, x: str, y: str, name: str, colour: str) -> Trace:
+        shown = table.iloc[thinned(len(table), 1000)]
+        return dots(shown[x], shown[y], name, colour, size=4, opacity=0.5)
 
-    charts = []
-    for pair in itertools.combinations(kept.columns[:4], 2):
-        traces = (
-            [] if dropped is None else [dots(*points(dropped, pair), "ruled out", GREY, size=3, opacity=0.4)]
-        )  # type: ignore[misc,call-arg]
-        x, y = points(kept, pair)
-        charts.append(
-            Chart(" and ".join(pair), "", [*traces, dots(x, y, name, size=4, opacity=0.5)], axes(*pair))
+    groups = [*([] if dropped is None else [(dropped, "ruled out", GREY)]), (kept, name, BLUE)]
+    return [
+        Chart(
+            f"{x} and {y}",
+            "",
+            [points(table, x, y, label, colour) for table, label, colour in groups],
+            axes(x, y),
         )
-    return charts
+        for x, y in itertools.combinations(kept.columns[:4], 2)
+    ]
 
 
 def draws_page(draws: Draws) -> Page:

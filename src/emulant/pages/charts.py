@@ -9,14 +9,8 @@ import numpy as np
 import pandas as pd
 
 # Okabe and Ito's colours, which the colour-blind can tell apart.
-BLUE, ORANGE, GREEN, RED, PINK, SKY = PALETTE = (
-    "#0072B2",
-    "#E69F00",
-    "#009E73",
-    "#D55E00",
-    "#CC79A7",
-    "#56B4E9",
-)
+PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
+BLUE, ORANGE, GREEN, RED = PALETTE[:4]
 INK, GREY = "#1f2933", "#7b8794"
 DIVERGING = [[0, BLUE], [0.5, "#f7f7f7"], [1, RED]]
 MOST_POINTS = 2000

@@ -52,7 +52,7 @@ def animation(title: str, caption: str, drawing: Drawing, episodes: Mapping[str,
             | {
                 "mode": "lines+markers",
                 "marker": {"size": 15},
-            }  # type: ignore[misc,call-arg]
+            }
             for (name, seen), colour in zip(episodes.items(), colours, strict=False)
         ]
 

@@ -43,7 +43,7 @@ def _progress(result: StudyResult) -> list[Chart]:
         traces = [_points(good if target.sign else done, "trial", target.name, "trial", BLUE)]
         if target.sign:
             # A blown-up result would flatten all the others.
-            others = done.drop(good.index).loc[lambda rows, name=target.name: rows[name].abs() < 1e15]
+            others = done[done[target.name].abs() < 1e15].drop(good.index, errors="ignore")
             traces += [
                 _points(others, "trial", target.name, "not feasible", GREY, symbol="circle-open"),
                 best_so_far(

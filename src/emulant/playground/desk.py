@@ -8,22 +8,16 @@ from typing import Any
 
 from emulant.core.stopping import CHECKPOINT
 from emulant.errors import EmulantError
-from emulant.playground import city
+from emulant.playground.batches import Fidelities, Sensitivity
+from emulant.playground.by_hand import Emulation, Optimisation
+from emulant.playground.city import Simulation
 from emulant.playground.lesson import Lesson, Values
 from emulant.playground.pendulum import Pendulum
 from emulant.playground.sandbox import Sandbox
 
 LESSONS: dict[str, type[Lesson]] = {
     kind.__name__.lower(): kind
-    for kind in (
-        city.Simulation,
-        city.Emulation,
-        city.Optimisation,
-        city.Sensitivity,
-        city.Fidelities,
-        Pendulum,
-        Sandbox,
-    )
+    for kind in (Simulation, Emulation, Optimisation, Sensitivity, Fidelities, Pendulum, Sandbox)
 }
 
 

@@ -57,8 +57,8 @@ class Real:
             raise EmulantError(f"low ({self.low}) is above high ({self.high}). Swap them.")
         if self.log and self.low <= 0:
             raise EmulantError(f"A log scale needs low above zero, not {self.low}. Raise it, or drop log.")
-        if self.step is not None and self.step <= 0:
-            raise EmulantError(f"step must be above zero, not {self.step}.")
+        if self.step is not None and not self.step > 1e-15 * (self.high - self.low):
+            raise EmulantError(f"step must be above zero, and above 1e-15 of the range, not {self.step}.")
         if self.fixed is not None and not self.low <= self.fixed <= self.high:
             raise EmulantError(f"{self.fixed} is outside {self.low} to {self.high}. Widen the bounds.")
         if self.distribution is not None and not np.ptp(self.distribution.cdf([self.low, self.high])) > 0:

@@ -1,0 +1,102 @@
+"""A study's settings, checked against each other and resolved."""
+
+import dataclasses
+import os
+import re
+import shlex
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any, Self
+
+from emulant.api.study_file import StudySettings
+from emulant.api.study_space import space_of
+from emulant.decide.history import Target
+from emulant.errors import EmulantError
+from emulant.files.settings import read_settings
+from emulant.files.tables import match_column, read_text
+from emulant.space.space import Space
+from emulant.trials.jobs import Simulator, placeholders
+from emulant.trials.results import Reader
+
+RESERVED = ("trial", "state")
+
+_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
+
+_TEMPLATE_BYTES = 100_000_000
+
+
+@dataclasses.dataclass(frozen=True)
+class Plan:
+    settings: StudySettings
+    space: Space
+    targets: tuple[Target, ...]
+    folder: Path  # that relative paths start from
+
+    @classmethod
+    def read(cls, file: Path | None, space: Any, overrides: Mapping[str, Any]) -> Self:
+        settings = read_settings(file or {}, StudySettings, **overrides)
+        folder = (file.parent if file else Path()).absolute()
+        targets = tuple(output.target(name) for name, output in settings.outputs.items())
+        try:
+            plan = cls(settings, space_of(settings, space, folder), targets, folder)
+            plan._check()
+        except EmulantError as error:
+            raise EmulantError(f"{file}: {error}" if file else str(error)) from error.__cause__
+        return plan
+
+    @property
+    def outputs(self) -> tuple[str, ...]:
+        return tuple(self.settings.outputs)
+
+    @property
+    def objectives(self) -> list[Target]:
+        return [target for target in self.targets if target.sign]
+
+    def _check(self) -> None:
+        names = [*self.space.variables, *self.outputs]
+        for position, name in enumerate(names):
+            if name in names[:position] or match_column(name, RESERVED):
+                raise EmulantError(f"The name {name!r} clashes with another column of the trials. Rename it.")
+        if len(self.objectives) > 3:
+            raise EmulantError("At most three outputs can have a goal. Give the others a min or a max.")
+        if self.objectives and any(target.accuracy or target.integrated for target in self.targets):
+            raise EmulantError(
+                "A study either optimises, or learns an emulator or an integral. Remove one of the aims."
+            )
+        if self.settings.cost not in (None, "seconds", *self.outputs):
+            raise EmulantError(f"cost must be 'seconds' or an output's name, not {self.settings.cost!r}.")
+
+    def simulator(self, trials_folder: Path) -> Simulator:
+        given = self.settings.simulator
+        if given is None:
+            raise EmulantError("The study has no [simulator] with a command. Add one, or use ask and tell.")
+        if os.name != "posix":
+            raise EmulantError("Commands are run on Linux and macOS only. Use WSL, or a Python function.")
+        command = tuple(map(str, given.command))
+        self._check_shell(command)
+        patterns = {
+            name: output.pattern.pattern for name, output in self.settings.outputs.items() if output.pattern
+        }
+        templates = {name: self._template(source) for name, source in given.templates.items()}
+        reader = Reader(self.outputs, patterns, given.results)
+        return Simulator(command, templates, given.timeout, reader, self.folder, trials_folder)
+
+    def _template(self, source: str) -> str:
+        try:
+            return read_text(self.folder / source, _TEMPLATE_BYTES)
+        except EmulantError as error:
+            raise EmulantError(f"The template {self.folder / source}: {error}") from error.__cause__
+
+    def _check_shell(self, command: tuple[str, ...]) -> None:
+        """A script given to a shell is code, so a choice that is written into it must be a plain word."""
+        for position, argument in enumerate(command[:-1]):
+            shell = any(Path(earlier).name in _SHELLS for earlier in command[:position])
+            for name in (
+                placeholders(command[position + 1]) if shell and re.fullmatch(r"-\w*c", argument) else ()
+            ):
+                for option in map(str, getattr(self.space.variables.get(name), "options", ())):
+                    if shlex.quote(option) != option:
+                        raise EmulantError(
+                            f'The choice {option!r} would be run by the shell. Write "$1" in the script, and'
+                            f' add the arguments "sh", "{{{name}}}" after it.'
+                        )

@@ -1,0 +1,32 @@
+"""Kernels. `+` and `*` compose them; a setting left as None is chosen from the data."""
+
+from emulant.gp.kernels.base import Kernel, Mapped, Product, Restricted, Sum, setting
+from emulant.gp.kernels.explicit import Constant, Explicit, Linear, VaryingNoise, White
+from emulant.gp.kernels.levels import Levels
+from emulant.gp.kernels.maps import Bent, OnFeatures, Sheared
+from emulant.gp.kernels.stationary import RBF, Layered, Matern12, Matern32, Matern52, Periodic, Radial
+
+__all__ = [
+    "RBF",
+    "Bent",
+    "Constant",
+    "Explicit",
+    "Kernel",
+    "Layered",
+    "Levels",
+    "Linear",
+    "Mapped",
+    "Matern12",
+    "Matern32",
+    "Matern52",
+    "OnFeatures",
+    "Periodic",
+    "Product",
+    "Radial",
+    "Restricted",
+    "Sheared",
+    "Sum",
+    "VaryingNoise",
+    "White",
+    "setting",
+]
