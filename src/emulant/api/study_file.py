@@ -2,7 +2,7 @@
 
 import re
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 import numpy as np
 import pydantic
@@ -17,7 +17,12 @@ from emulant.trials.supervisor import OUTPUT
 
 MAX_OUTPUTS = 100
 
-Label = pydantic.StrictBool | pydantic.StrictInt | pydantic.StrictFloat | str
+Label = (
+    pydantic.StrictBool
+    | Annotated[int, Field(strict=True, gt=-(2**63), lt=2**63)]
+    | pydantic.StrictFloat
+    | str
+)
 
 
 class InputSettings(Settings):
