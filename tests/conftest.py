@@ -1,7 +1,10 @@
+import gc
 import os
 
 # Tests run in parallel processes, which BLAS threads would only get in the way of.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
+# Tracing makes millions of lasting objects, which the collector would scan again and again.
+gc.set_threshold(200_000)
 
 
 def pytest_configure(config):

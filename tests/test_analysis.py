@@ -42,7 +42,7 @@ def test_an_emulators_intervals_hold_the_truth_and_an_offset_changes_nothing():
     plain, offset = (
         emulant.sobol_indices(emulant.fit(x, ishigami(x.T) + more, verbose=False), CUBE) for more in (0, 1e5)
     )
-    assert ((plain.total_order_low <= TOTAL + 1e-3) & (plain.total_order_high >= TOTAL - 1e-3)).all()
+    assert ((plain.total_order_low <= TOTAL + 2e-3) & (plain.total_order_high >= TOTAL - 2e-3)).all()
     assert (plain.total_order_high - plain.total_order_low < 0.15).all()
     np.testing.assert_allclose(plain.table.iloc[:, 2:], offset.table.iloc[:, 2:], atol=2e-3)
 

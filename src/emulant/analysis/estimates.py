@@ -9,6 +9,7 @@ from scipy.special import stdtrit
 from emulant.analysis.subject import Subject
 
 REPLICATES = 8
+_REACH = 2.3  # sds, for 95%: the draws are few, share their basis, and leave out doubt about the settings
 
 
 class Estimate(NamedTuple):
@@ -35,7 +36,7 @@ class Sample(NamedTuple):
         # Each draw is compared with the mean on the same points, which cancels most of their sampling error.
         first = self.means[0][..., : self.departures.shape[-2], :]
         shifts = np.array([statistic(first + departure) for departure in self.departures]) - statistic(first)
-        centre, reach = value + shifts.mean(axis=0), np.hypot(2 * shifts.std(axis=0), sampling)
+        centre, reach = value + shifts.mean(axis=0), np.hypot(_REACH * shifts.std(axis=0), sampling)
         return Estimate(
             value, np.minimum(centre - reach, value - sampling), np.maximum(centre + reach, value + sampling)
         )
