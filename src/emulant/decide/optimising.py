@@ -47,7 +47,7 @@ class Descent:
 
     def _improve_on(self, best: float, region: Region, boldness: float = 1.0) -> tuple[np.ndarray, float]:
         """The row, and the gain expected of it as a share of the usual spread."""
-        maximiser, (predictor, output, _) = self._situation.maximiser, self._surrogate
+        maximiser, predictor = self._situation.maximiser, self._surrogate.latent
         outlook = Outlook(
             predictor,
             np.asarray(best),
@@ -56,9 +56,8 @@ class Descent:
             maximiser.rng,
         )
         row, score = self._situation.choose(self._rule(outlook), region)
-        return row, float(
-            np.ptp(output.to_physical(best - np.array([0, np.exp(min(score, 5))]))) / self._spread
-        )
+        # In latent units: under a long tail, gains that matter are tiny beside the first runs' spread.
+        return row, float(np.exp(min(score, 5)) / usual_spread(self._means[~np.isnan(self._values)]))
 
     def next_row(self) -> np.ndarray:
         situation, step = self._situation, len(self._situation.maximiser.seen)
