@@ -36,7 +36,7 @@ def own_gradient(folder: str) -> dict[str, float]:
     trials = [plant.run(plant.exploration(rng), POINTS // 3, seed) for seed in range(3)]
     x = np.vstack([np.hstack([trial.observations[:-1], trial.actions]) for trial in trials])
     fit = fit_stacked(
-        x, np.vstack([np.diff(trial.observations, axis=0) for trial in trials]), RBF(), exact=True
+        x, np.vstack([np.diff(trial.observations, axis=0) for trial in trials]), RBF(), kind="exact"
     )
     coordinates = Coordinates(plant.observation_low, plant.observation_high, 1)
     step = in_single_precision(

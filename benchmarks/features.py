@@ -75,6 +75,7 @@ def calls(rows: int) -> dict[str, Callable[[], Any]]:
     system = emulant.System({"inner": model, "outer": lambda y: y**2})
     study = emulant.Study(space=SPACE, outputs={"y": {"goal": "minimize"}})
     study.tell(runs)
+    study.ask()  # from here on, some trials are pending
     fits = {
         kind: lambda kind=kind: emulant.fit(x, y, model=kind, verbose=False)
         for kind in ("exact", "svgp", "deep")

@@ -51,7 +51,7 @@ if TYPE_CHECKING:
     from emulant.space.variables import Integer as Integer
     from emulant.space.variables import Real as Real
 
-__version__ = "0.1.0"
+__version__ = "0.2.0"
 
 _HOMES = {
     "Controller": "api.controller",

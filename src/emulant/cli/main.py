@@ -45,7 +45,7 @@ def _root(
         bool, typer.Option("--version", callback=_show_version, is_eager=True, help="Show the version.")
     ] = False,
 ) -> None:
-    """Learn an emulator with honest error bars from a few runs, then predict and control with it."""
+    """Learn an emulator with honest error bars from a few runs, then predict, optimise and control."""
 
 
 def main() -> None:
