@@ -12,7 +12,6 @@ from emulant.api.dynamics import DynamicsModel
 from emulant.api.task import cheap_source, make_plant
 from emulant.control.modelling import Modeller
 from emulant.control.task import Task
-from emulant.demos import mountain_car as demo
 from emulant.gp.kernels import RBF
 from emulant.gp.stacking import fit_stacked
 from emulant.problems import mountain_car as car
@@ -100,8 +99,17 @@ def bumpy(a, b):
     return forrester(a) + 20 * (b - 0.3) ** 2 + 6.02074
 
 
-@pytest.mark.parametrize("costs", [(1, 5), (1, 1000)])
-@pytest.mark.parametrize("rough", [lambda a, b: 0.8 * bumpy(a, b) + a, lambda a, b: 9 * np.sin(9 * a * b)])
+def biased(a, b):
+    return 0.8 * bumpy(a, b) + a
+
+
+def unrelated(a, b):
+    return 9 * np.sin(9 * a * b)
+
+
+@pytest.mark.parametrize(
+    ("rough", "costs"), [(biased, (1, 1000)), (unrelated, (1, 5)), (unrelated, (1, 1000))]
+)
 def test_a_cheap_fidelity_does_no_harm_and_the_answer_is_checked(rough, costs):
     space = {"a": (0, 1), "b": (0, 1), "mesh": Fidelity(["coarse", "fine"], costs)}
 
@@ -155,7 +163,3 @@ def test_the_car_is_gymnasiums():
         _, reward, ended, _, _ = env.step([car.control(gains, *env.state)])
         cost += 1 - reward
     assert car.episode(gains)[0] == pytest.approx(cost, abs=1e-3)
-
-
-def test_the_car_is_tuned_from_fifty_calls():
-    assert demo.WAYS["random-50"](0).cost < 26

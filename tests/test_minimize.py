@@ -177,3 +177,17 @@ def test_a_long_study_keeps_its_best_rows_in_the_model(monkeypatch):
     result = emulant.minimize(bowl, SQUARE, 6, earlier=earlier.assign(y=bowl(earlier.to_numpy().T)))
     assert len(result.trials) == 106
     assert result.fun < 1e-6
+
+
+def test_an_interruption_keeps_the_trials():
+    calls = iter(range(9))
+
+    def f(x):
+        if next(calls) == 3:
+            raise KeyboardInterrupt
+        return bowl(x)
+
+    with pytest.raises(KeyboardInterrupt) as stopped:
+        emulant.minimize(f, SQUARE, 5)
+    assert list(stopped.value.study.trials["state"]) == ["done"] * 3 + ["pending"]
+    assert stopped.value.study.run(5, f, verbose=False).counts["done"] == 5

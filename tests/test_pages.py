@@ -137,7 +137,8 @@ def test_a_study(page, tmp_path):
 
 
 def test_the_mountain_car(page, tmp_path):
-    demo = mountain_car.MountainCar((mountain_car.on_episodes(12, 0), mountain_car.in_emulator(15, 0)))
+    demo = mountain_car.MountainCar((mountain_car.on_episodes(12, 0), mountain_car.in_emulator(50, 0)))
+    assert demo.tunings[1].cost < 26
     assert "The emulator's acceleration" in opened(page, demo, tmp_path / "car.html")
 
 

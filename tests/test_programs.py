@@ -88,13 +88,15 @@ def measured(bias):
 
 
 @pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
-def test_allowing_for_discrepancy_keeps_the_truth_in_the_interval(cooling):
-    honest, naive = (
-        emulant.calibrate(cooling, measured(0.05), discrepancy=allowed, draws=800).interval()
-        for allowed in (True, False)
-    )
-    assert honest.loc["rate", "low"] < 1.7 < honest.loc["rate", "high"] < 2.2
-    assert naive.loc["rate", "high"] < 1.7
+def test_allowing_for_discrepancy_keeps_the_truth_in_the_interval(cooling, tmp_path):
+    cooling.save(tmp_path / "model.emu")
+    measured(0.05).to_csv(tmp_path / "lab.csv", index=False)
+    printed = command("calibrate", "model.emu", "lab.csv", "--json", "-o", "draws.csv", folder=tmp_path)
+    honest = json.loads(printed.stdout)["parameters"]["rate"]
+    assert honest["low"] < 1.7 < honest["high"] < 2.2
+    assert list(pd.read_csv(tmp_path / "draws.csv")) == ["start", "rate"]
+    naive = emulant.calibrate(cooling, measured(0.05), noise=0.01, discrepancy=False, draws=400)
+    assert naive.interval().loc["rate", "high"] < 1.7
 
 
 def test_history_matching_keeps_the_truth_and_little_else(cooling):
@@ -106,13 +108,3 @@ def test_history_matching_keeps_the_truth_and_little_else(cooling):
         emulant.history_match(
             cooling, measured(0).rename(columns={"t": "time"}), {"start": (1, 2), "rate": (0.5, 3)}
         )
-
-
-def test_the_command_calibrates(cooling, tmp_path):
-    cooling.save(tmp_path / "model.emu")
-    measured(0).to_csv(tmp_path / "lab.csv", index=False)
-    printed = command(
-        "calibrate", "model.emu", "lab.csv", "--noise=0.01", "--json", "-o", "draws.csv", folder=tmp_path
-    )
-    assert json.loads(printed.stdout)["parameters"]["start"]["mean"] == pytest.approx(1.4, abs=0.05)
-    assert list(pd.read_csv(tmp_path / "draws.csv")) == ["start", "rate"]

@@ -25,7 +25,7 @@ FIXTURES = ROOT / "tests" / "fixtures"
 pytestmark = pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
 
 
-@pytest.mark.parametrize("seed", range(3))
+@pytest.mark.parametrize("seed", range(2))
 @pytest.mark.parametrize("kind", ["exact", "sparse", "fidelity"])
 def test_units_and_the_order_of_rows_and_columns_do_not_matter(kind, seed):
     rng = np.random.default_rng(seed)

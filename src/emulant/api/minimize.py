@@ -46,7 +46,12 @@ def minimize(
     study = Study(space=space, outputs=outputs or {name: {"goal": "minimize"}}, **settings)
     told = study.tell(earlier) if earlier is not None else None
     budget += told.imported + told.known if told else 0
-    result = study.run(budget, f, workers=workers, executor=executor, max_cost=max_cost, verbose=verbose)
+    try:
+        result = study.run(budget, f, workers=workers, executor=executor, max_cost=max_cost, verbose=verbose)
+    except BaseException as error:
+        error.study = study  # type: ignore[attr-defined]
+        error.add_note("The trials so far are kept in this exception's `study`, whose `run` carries on.")
+        raise
     if not result.counts["done"]:
         raise EmulantError(f"Every evaluation failed. The last: {list(study.failures.values())[-1]}")
     return result

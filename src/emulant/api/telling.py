@@ -111,14 +111,14 @@ class Teller:
 
     def _update(self, results: Results, row: int) -> str:
         number, outputs = results.trials[row], results.outputs[row]
+        if not outputs and not results.failed[row]:
+            return "waiting"
         trial = self.store.get(int(number)) if number.is_integer() else None
         if trial is None:
             raise EmulantError(
                 f"In {where(results.table[find_column('trial', results.table)], row)}: this study has no"
                 f" trial {number:g}. Check the number, or empty the cell to import the row as an earlier run."
             )
-        if not outputs and not results.failed[row]:
-            return "waiting"
         return self._end(
             trial, self._inputs_used(trial, results.table.iloc[[row]]), outputs, results.failed[row]
         )
