@@ -144,3 +144,13 @@ def test_curves_share_a_basis(tmp_path):
         emulant.load(tmp_path / "field.emu").predict(test).latent_sd.sum(axis=1)
         < prediction.latent_sd.sum(axis=1)
     ).all()
+
+
+@pytest.mark.filterwarnings("ignore::emulant.EmulantWarning")
+@pytest.mark.parametrize("kind", ["svgp", "deep", "bayesian"])
+def test_a_constant_output_keeps_the_exact_fits_doubt(kind):
+    x = points(6, 0)
+    exact, other = (
+        emulant.fit(x[:5], np.ones(5), model=name, kernel="rbf", verbose=False) for name in ("exact", kind)
+    )
+    assert other.predict(x[5]).sd == exact.predict(x[5]).sd

@@ -97,7 +97,8 @@ class OutputFitter:
 
     def _single(self, rows: np.ndarray, y: np.ndarray) -> Fit:
         kind, trend = self.model if self.levels is None else "auto", self.mean == "linear"
-        if kind == "auto":
+        # Training on an output that never moves would only shrink its intervals to nothing.
+        if kind == "auto" or (kind not in ("exact", "sparse") and not varies(y[rows])):
             large = len(rows) > _MOST_SPARSE_ROWS or self.likelihood != "gaussian"
             kind = "svgp" if large else "sparse" if len(rows) > _MOST_EXACT_ROWS else "exact"
         x, y = self.x[rows], y[rows]
