@@ -17,6 +17,7 @@ from emulant.cli.common import (
     print_json,
 )
 from emulant.errors import EmulantError
+from emulant.files.kinds import Kind
 
 Emulated = Annotated[Path, typer.Argument(help="A model's .emu file, or a study's TOML file.")]
 SpaceFile = Annotated[
@@ -111,7 +112,7 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Find the model's inputs that the measurements lack. -o saves the draws."""
-    check_output(output, file, measurements, space)
+    check_output(output, file, measurements, space, kind=Kind.TABLE)
     model, priors = _open(file, space)
     from emulant.files.tables import write_table
 

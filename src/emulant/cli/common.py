@@ -3,7 +3,6 @@
 import contextlib
 import json
 import math
-import os
 import secrets
 import sys
 import tempfile
@@ -11,12 +10,13 @@ import warnings
 from pathlib import Path
 from typing import Annotated, Any
 
-import platformdirs
 import typer
 
 import emulant
+from emulant.cli.cache import use_cache
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import check_writable
+from emulant.files.kinds import Kind, check_name, check_replaceable
 
 AsJson = Annotated[bool, typer.Option("--json", help="Print one JSON object instead of a summary.")]
 Seed = Annotated[int, typer.Option(min=0, help="The same seed gives the same result.")]
@@ -30,12 +30,12 @@ TableOutput = Annotated[
 
 
 def keep_compilations() -> None:
-    """Let later runs reuse this one's compiled code. JAX reads these on import."""
-    os.environ.setdefault("JAX_COMPILATION_CACHE_DIR", platformdirs.user_cache_dir("emulant"))
-    os.environ.setdefault("JAX_PERSISTENT_CACHE_MIN_COMPILE_TIME_SECS", "0")
+    """Let later runs reuse this one's compiled code. Call it before JAX is imported."""
+    use_cache()
 
 
-def check_output(output: Path | None, *inputs: Path | None) -> None:
+def check_output(output: Path | None, *inputs: Path | None, kind: Kind | None = None) -> None:
+    """Refuse -o before the work starts. Without `kind`, a file of another kind is refused only on saving."""
     if output is None:
         return
     check_writable(output)
@@ -44,6 +44,9 @@ def check_output(output: Path | None, *inputs: Path | None) -> None:
         for source in inputs
     ):
         raise EmulantError(f"{output} is also an input, and would be overwritten. Give -o another name.")
+    if kind is not None:
+        check_replaceable(output, kind)
+        check_name(output, kind)
 
 
 def load_kind(path: Path, kind: type, words: str, command: str) -> Any:

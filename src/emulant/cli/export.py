@@ -8,6 +8,7 @@ import typer
 
 import emulant
 from emulant.cli.common import AsJson, check_output, keep_compilations, print_json
+from emulant.files.kinds import Kind
 
 
 def export(
@@ -24,7 +25,7 @@ def export(
     as_json: AsJson = False,
 ) -> None:
     """Write a policy or a model as one NumPy or C99 file that runs without this package."""
-    check_output(output, file)
+    check_output(output, file, kind=Kind.EXPORT)
     keep_compilations()
     written = emulant.export(emulant.load(file), output, format=format, name=name)
     if as_json:

@@ -19,6 +19,7 @@ from emulant.cli.common import (
     show_predictions,
     show_table,
 )
+from emulant.files.kinds import Kind
 
 PlantFile = Annotated[Path, typer.Argument(help="A plant from `emulant identify`.")]
 
@@ -47,7 +48,7 @@ def identify(
     as_json: AsJson = False,
 ) -> None:
     """Learn a plant's dynamics from its logs, and say how far to trust them."""
-    check_output(output, *logs)
+    check_output(output, *logs, kind=Kind.PLANT)
     keep_compilations()
     tables = [emulant.read_table(log, decimal=decimal) for log in logs]
     with quiet_notes():
@@ -76,7 +77,7 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Run the plant free through a table, adding COL_mean, COL_sd, COL_low, COL_high and extrapolating."""
-    check_output(output, plant, table)
+    check_output(output, plant, table, kind=Kind.TABLE)
     keep_compilations()
     show_predictions(
         load_plant(plant).annotate(emulant.read_table(table, decimal=decimal), warmup), output, as_json
@@ -97,6 +98,6 @@ def excite(
     as_json: AsJson = False,
 ) -> None:
     """Propose bounded inputs for the next experiment, chosen to teach the model most."""
-    check_output(output, plant, task)
+    check_output(output, plant, task, kind=Kind.TABLE)
     keep_compilations()
     show_table(load_plant(plant).excite(steps, task, seed=seed), output, as_json, "signal")

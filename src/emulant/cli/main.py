@@ -3,12 +3,13 @@
 import gc
 import sys
 import warnings
-from typing import Annotated
+from typing import Annotated, Any
 
 import typer
 
 import emulant
 from emulant.cli import analyses, control, demo, export, logs, pages, studies, tables
+from emulant.cli.cache import mend_cache
 from emulant.errors import EmulantError, EmulantWarning
 
 app = typer.Typer(
@@ -48,11 +49,15 @@ def _root(
     """Learn an emulator with honest error bars from a few runs, then predict, optimise and control."""
 
 
+def _show_warning(message: Warning | str, category: type[Warning], filename: str, line: int, *_: Any) -> None:
+    if category is EmulantWarning:
+        print(f"note: {message}", file=sys.stderr)
+    elif not mend_cache(str(message)):
+        sys.stderr.write(warnings.formatwarning(message, category, filename, line))
+
+
 def main() -> None:
-    usual = warnings.formatwarning
-    warnings.formatwarning = lambda message, kind, *rest, **more: (
-        f"note: {message}\n" if kind is EmulantWarning else usual(message, kind, *rest, **more)
-    )
+    warnings.showwarning = _show_warning  # type: ignore[assignment]
     # Importing and tracing make millions of lasting objects, which the collector would scan again and again.
     gc.set_threshold(200_000)
     try:

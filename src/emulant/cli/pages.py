@@ -12,6 +12,7 @@ import typer
 import emulant
 from emulant.cli.common import AsJson, check_output, keep_compilations, print_json
 from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.kinds import Kind
 
 
 def report(
@@ -23,7 +24,7 @@ def report(
 ) -> None:
     """Write one page, which works offline, about a model, a plant, a policy or a study."""
     output = output or file.with_suffix(".html")
-    check_output(output, file, file.with_suffix(".db"))
+    check_output(output, file, kind=Kind.REPORT)
     keep_compilations()
     made = emulant.report(
         emulant.Study(file) if file.suffix.lower() == ".toml" else emulant.load(file), output

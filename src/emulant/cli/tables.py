@@ -19,6 +19,7 @@ from emulant.cli.common import (
     show_predictions,
 )
 from emulant.errors import EmulantError
+from emulant.files.kinds import Kind
 
 Table = Annotated[Path, typer.Argument(help="A CSV, text or .xlsx table with a header.")]
 
@@ -52,7 +53,7 @@ def fit(
     as_json: AsJson = False,
 ) -> None:
     """Fit an emulator to a table, and say how far to trust it."""
-    check_output(output, table)
+    check_output(output, table, kind=Kind.MODEL)
     keep_compilations()
     from emulant.api.columns import find_column
 
@@ -89,7 +90,7 @@ def predict(
     as_json: AsJson = False,
 ) -> None:
     """Add COL_mean, COL_sd, COL_low, COL_high and extrapolating to a table."""
-    check_output(output, model, table)
+    check_output(output, model, table, kind=Kind.TABLE)
     keep_compilations()
     fitted = load_kind(model, emulant.Model, "a model of a table", "fit")
     show_predictions(fitted.annotate(emulant.read_table(table, decimal=decimal)), output, as_json)

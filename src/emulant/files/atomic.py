@@ -1,11 +1,14 @@
 """Writing a file so that a crash or a full disk leaves the earlier one whole."""
 
+import contextlib
+import io
 import os
 import secrets
 import shutil
 from pathlib import Path
 
 from emulant.errors import EmulantError
+from emulant.files.kinds import check_replaceable, kind_of
 
 
 def check_writable(path: str | Path) -> None:
@@ -20,7 +23,10 @@ def check_writable(path: str | Path) -> None:
 
 
 def write_atomically(path: str | Path, content: bytes) -> None:
+    """An earlier file is replaced only by one of its own kind."""
     check_writable(path)
+    if Path(path).is_file():
+        check_replaceable(Path(path), kind_of(io.BytesIO(content)))
     if Path(path).exists() and not Path(path).is_file():
         Path(path).write_bytes(content)  # a pipe or a device must be fed, not replaced
         return
@@ -40,3 +46,14 @@ def write_atomically(path: str | Path, content: bytes) -> None:
         ) from error
     finally:
         draft.unlink(missing_ok=True)
+    sync_folder(target.parent)
+
+
+def sync_folder(folder: Path) -> None:
+    """A file's new name outlasts a power cut only once its folder is on disk too."""
+    with contextlib.suppress(OSError):  # Windows cannot open a folder, and some network disks cannot sync one
+        descriptor = os.open(folder, os.O_RDONLY)
+        try:
+            os.fsync(descriptor)
+        finally:
+            os.close(descriptor)

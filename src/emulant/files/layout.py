@@ -57,6 +57,20 @@ def find_layout(lines: list[str]) -> tuple[str, Header]:
     """The separator and the header, from the first lines of a text file."""
     if declared := re.fullmatch(r'"?sep=(.)"?[,;\s]*', lines[0], re.IGNORECASE):
         return declared[1], Sample(split_lines(lines, declared[1], skip=1, strict=False)).header()
+    separator, sample = _best_split(lines)
+    return separator, sample.header()
+
+
+def table_separator(lines: list[str]) -> str | None:
+    """The separator, if most of these lines are rows of one width with a column of numbers."""
+    try:
+        separator, sample = _best_split(lines)
+    except EmulantError:
+        return None
+    return separator if sample.numeric and 2 * len(sample.body) > len(sample.rows) else None
+
+
+def _best_split(lines: list[str]) -> tuple[str, "Sample"]:
     samples = {
         separator: Sample(split_lines(lines, separator, strict=False))
         for separator in (*_SEPARATORS, _ONE_COLUMN)
@@ -67,7 +81,7 @@ def find_layout(lines: list[str]) -> tuple[str, Header]:
     if 2 * unsplit.numbers >= rows or not any(2 * len(sample.body) > rows for sample in samples.values()):
         samples[_ONE_COLUMN] = unsplit if unsplit.numbers or not samples else Sample([])
     separator = max(samples, key=lambda key: samples[key].merit())
-    return separator, samples[separator].header()
+    return separator, samples[separator]
 
 
 class Sample:

@@ -17,6 +17,7 @@ import pandas as pd
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.atomic import write_atomically
 from emulant.files.cells import END, MISSING, parse_columns, shield
+from emulant.files.kinds import Kind, check_name
 from emulant.files.layout import ROW_NAMES, SAMPLE_LINES, find_layout, gather_columns, split_lines
 
 MAX_BYTES = 1_000_000_000
@@ -52,8 +53,7 @@ def read_table(
 def write_table(table: pd.DataFrame, path: str | Path | None) -> None:
     """Write CSV, or .tsv or .xlsx by the suffix, without the index. With no path, CSV to standard output."""
     suffix = Path(path or "").suffix.lower()
-    if suffix in (".xls", ".ods"):
-        raise EmulantError(f"Cannot write {suffix} files such as {path}. End the name in .xlsx or .csv.")
+    check_name(Path(path or ""), Kind.TABLE)
     content = _workbooks().workbook_bytes(table) if suffix == ".xlsx" else _text_bytes(table, suffix)
     if path is not None:
         write_atomically(path, content)
