@@ -7,18 +7,27 @@ import numpy as np
 import pandas as pd
 
 from emulant.api.columns import numbers, where
+from emulant.api.quantities import quantities
 from emulant.errors import EmulantError
 
 _JITTER = 0.4  # of a step
-_TIME_OF_DAY = r"\d+:\d\d:\d\d(\.\d+)?"
+_MOST_RESAMPLING = 10  # times; units of time are at least 24 times apart
+_TIME_OF_DAY = r"(\d+ days?,? )?\d+:\d\d:\d\d(\.\d+)?"
+_SAMPLE_ROWS = 1000
 _DAY = 86400.0
+
+
+def is_stamped(cells: pd.Series) -> bool:
+    """Whether the column holds dates, times of day or durations, whose unit is known, or bare numbers."""
+    if cells.dtype.kind != "O":
+        return cells.dtype.kind not in "fiu"
+    sample = cells.iloc[:_SAMPLE_ROWS]
+    return not (pd.to_numeric(sample, errors="coerce").notna().mean() > 0.5 or quantities(sample))
 
 
 def times(cells: pd.Series) -> np.ndarray:
     """Numbers as they are; dates, times of day and durations as seconds from the first."""
-    if cells.dtype.kind in "fiu" or (
-        cells.dtype.kind == "O" and pd.to_numeric(cells, errors="coerce").notna().mean() > 0.5
-    ):
+    if not is_stamped(cells):
         if cells.dtype.kind in "iu" and not cells.hasnans:
             cells = cells.astype("int64") - int(cells.iloc[0])  # nanoseconds since 1970 do not fit in a float
         return numbers(cells)
@@ -57,6 +66,25 @@ def usual_interval(clocks: list[np.ndarray], name: str) -> float:
         )
     median = np.quantile(changes[changes > 0], 0.5, method="lower")
     return float(changes[np.abs(changes / median - 1) < 2 * _JITTER].mean())
+
+
+def check_step(cells: pd.Series, clock: np.ndarray, interval: float, stamped: bool | None) -> None:
+    """Refuse a clock that may be in other units than the plant's, whose step is `interval`.
+
+    Between two clocks of stamps, another step can only be another rate. Between stamps and numbers, it is
+    only the same step that shows the numbers to be seconds.
+    """
+    rises, here = np.diff(clock)[np.diff(clock) > 0], is_stamped(cells)
+    if not len(rises) or (here and stamped):
+        return
+    step = float(np.quantile(rises, 0.5, method="lower"))
+    allowed = _MOST_RESAMPLING if stamped in (None, here) else 1 + 2 * _JITTER
+    if not interval / allowed < step < interval * allowed:
+        raise EmulantError(
+            f"The time {cells.name!r} steps by {step:.4g}{' s' if here else ''}, but the plant's step is"
+            f" {interval:.4g}{' s' if stamped else ''}. Give the time in the form and the units of the"
+            " plant's logs, with a row for each step."
+        )
 
 
 def in_steps(clock: np.ndarray, interval: float) -> tuple[np.ndarray, bool]:

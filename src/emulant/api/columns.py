@@ -2,14 +2,17 @@
 
 import dataclasses
 import difflib
+import warnings
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 import pandas as pd
 
-from emulant.errors import EmulantError
-from emulant.files.tables import match_column
+from emulant.api.quantities import quantities
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.cells import Spelled, parse_number
+from emulant.files.names import match_columns, split_unit
 
 MAX_INPUTS = 500
 MAX_CATEGORIES = 100
@@ -19,7 +22,8 @@ _LARGEST = 1e150  # its square is still a float
 def as_table(values: Any, role: str, prefix: str) -> tuple[pd.DataFrame, bool]:
     """A table with text headers, and whether those are the user's own names."""
     if isinstance(values, pd.Series):
-        return values.to_frame(prefix if values.name is None else str(values.name)), values.name is not None
+        table = values.to_frame(prefix if values.name is None else str(values.name))
+        return _without_arrow(table), values.name is not None
     if isinstance(values, dict):
         values = pd.DataFrame({name: np.atleast_1d(column) for name, column in values.items()})
     if isinstance(values, pd.DataFrame):
@@ -28,7 +32,7 @@ def as_table(values: Any, role: str, prefix: str) -> tuple[pd.DataFrame, bool]:
             raise EmulantError(
                 f"{role} has two columns named {table.columns[table.columns.duplicated()][0]!r}. Rename one."
             )
-        return table, True
+        return _without_arrow(table), True
     array = (
         np.ma.filled(values.astype(float), np.nan)
         if np.ma.isMaskedArray(values)
@@ -42,35 +46,76 @@ def as_table(values: Any, role: str, prefix: str) -> tuple[pd.DataFrame, bool]:
     return pd.DataFrame(array.reshape(len(array), len(names)), columns=names, copy=False), False
 
 
+def _without_arrow(table: pd.DataFrame) -> pd.DataFrame:
+    """Arrow's text, categories and decimals, as the objects that every check here expects."""
+    arrow = [
+        name
+        for name, dtype in table.dtypes.items()
+        if isinstance(dtype, pd.ArrowDtype) and dtype.kind not in "iufbmM"
+    ]
+    return table.astype(dict.fromkeys(arrow, object)) if arrow else table
+
+
 def find_column(name: str, table: pd.DataFrame) -> str:
-    found = match_column(name, list(table.columns))
-    if found is None:
-        close = difflib.get_close_matches(name, list(table.columns), n=1, cutoff=0.7)
+    return find_columns([name], table)[0]
+
+
+def find_columns(names: Sequence[str], table: pd.DataFrame) -> list[str]:
+    """No column serves two names, as `T` would serve both `T` and `t` if each were found alone."""
+    found = match_columns(names, list(table.columns))
+    for name in [name for name, column in found.items() if column is None]:
+        close = difflib.get_close_matches(
+            name, [other for other in table.columns if other not in names], 1, 0.7
+        )
         hint = f"Did you mean {close[0]!r}?" if close else "Add it, or correct the name."
         raise EmulantError(
             f"The table has no column {name!r}; it has {', '.join(map(repr, table.columns))}. {hint}"
         )
-    return found
+    return [str(found[name]) for name in names]
 
 
 def where(cells: pd.Series, position: int) -> str:
     return f"{'line' if cells.index.name == 'line' else 'row'} {cells.index[position]}, column {cells.name!r}"
 
 
-def _parsed(cells: pd.Series) -> np.ndarray:
-    """Each cell's number, or NaN."""
+def _parsed(cells: pd.Series) -> tuple[np.ndarray, str | None]:
+    """Each cell's number, or NaN; and the unit, where the cells carry one."""
     if cells.dtype.kind in "mMc":
         raise EmulantError(
             f"Column {cells.name!r} holds {cells.dtype} values. Turn them into real numbers, such as seconds"
             " elapsed."
         )
+    if found := quantities(cells):
+        return found.values, found.unit
     numeric = cells if cells.dtype.kind in "fiub" else pd.to_numeric(cells.astype(object), errors="coerce")
-    return numeric.to_numpy(float, na_value=np.nan)
+    return numeric.to_numpy(float, na_value=np.nan), None
 
 
-def numbers(cells: pd.Series, *, gaps: bool = False, largest: float = _LARGEST) -> np.ndarray:
-    """The column as floats. With `gaps`, empty cells become NaN; any other non-number is an error."""
-    values = _parsed(cells)
+def unit_notes(table: pd.DataFrame) -> list[str]:
+    """On the columns whose cells carry a unit."""
+    found = {str(name): quantities(cells) for name, cells in table.items()}
+    return [_unit_note(name, typed.unit) for name, typed in found.items() if typed]
+
+
+def _unit_note(name: object, unit: str) -> str:
+    return f"{name!r} is read as numbers, in {unit}."
+
+
+def numbers(
+    cells: pd.Series, *, gaps: bool = False, largest: float = _LARGEST, aloud: bool = True
+) -> np.ndarray:
+    """The column as floats. With `gaps`, empty cells become NaN; any other non-number is an error.
+
+    A unit that the cells share is dropped, with a warning if `aloud`.
+    """
+    values, unit = _parsed(cells)
+    stated = split_unit(str(cells.name))[1]
+    if unit and stated and unit != stated:
+        raise EmulantError(
+            f"Column {cells.name!r} holds values in {unit}. Give them in {stated}, as numbers."
+        )
+    if unit and aloud:
+        warnings.warn(_unit_note(cells.name, unit), EmulantWarning, stacklevel=2)
     faulty = ~(np.abs(values) < largest)
     if gaps and faulty.any():
         faulty &= ~(cells.isna() | (cells.astype(str).str.strip() == "")).to_numpy()
@@ -83,6 +128,8 @@ def numbers(cells: pd.Series, *, gaps: bool = False, largest: float = _LARGEST) 
         if pd.isna(cell)
         else f"holds {str(cell)!r}, which is not a {'finite ' * (not np.isnan(values[position]))}number"
     )
+    if unit and not pd.isna(cell):
+        found += f" in {unit}, like the others"
     remedy = "Correct the cell, or empty it." if gaps else "Correct the cell, or remove the row."
     if isinstance(cell, str) and not gaps:
         remedy += " If the column holds labels, fit with it named as categorical."
@@ -90,7 +137,14 @@ def numbers(cells: pd.Series, *, gaps: bool = False, largest: float = _LARGEST) 
 
 
 def _labels(cells: pd.Series) -> np.ndarray:
-    """Each cell as text. 6061, 6061.0 and "6061" are one label, however a file or a table typed them."""
+    """Each cell as it was typed. The number 6061.0 was never typed, and is the label 6061."""
+    if cells.dtype == object:
+        cells = pd.Series(
+            [str(cell) if isinstance(cell, Spelled) else cell for cell in cells],
+            cells.index,
+            object,
+            cells.name,
+        )
     codes, distinct = pd.factorize(cells)
     texts = [
         str(int(cell)) if isinstance(cell, float) and cell.is_integer() else str(cell).strip()
@@ -117,18 +171,20 @@ def holds_labels(cells: pd.Series) -> bool:
     looks_numeric = (
         present.astype(str).str.fullmatch(r"\s*[-+]?[\d.,]*\d([eE][-+]?\d+)?(\s*%|\s+\S+)?\s*").to_numpy(bool)
     )
-    return bool(np.mean(looks_numeric | ~np.isnan(_parsed(present))) < 0.5)
+    return bool(np.mean(looks_numeric | ~np.isnan(_parsed(present)[0])) < 0.5)
 
 
 @dataclasses.dataclass(frozen=True)
 class Column:
     name: str
     categories: tuple[str, ...] | None = None
+    unit: str | None = None  # that its cells were typed with
 
     @classmethod
     def of(cls, cells: pd.Series, categorical: bool) -> "Column":
         if not categorical:
-            return cls(str(cells.name))
+            typed = quantities(cells)
+            return cls(str(cells.name), unit=typed.unit if typed else None)
         categories = tuple(sorted(set(_labels(cells))))
         if len(categories) > MAX_CATEGORIES:
             raise EmulantError(
@@ -144,9 +200,15 @@ class Column:
     def parse(self, cells: pd.Series) -> np.ndarray:
         """The numbers, or each label's position among the categories."""
         if self.categories is None:
-            return numbers(cells)
+            self._check_unit(cells)
+            return numbers(cells, aloud=False)
         labels = _labels(cells)
         codes = pd.Index(self.categories).get_indexer(pd.Index(labels))
+        if (codes < 0).any():
+            known = self._respelled(set(labels), typed=cells.dtype.kind == "O")
+            codes = pd.Index(self.categories).get_indexer(
+                pd.Index(labels).map(lambda old: known.get(old, old))
+            )
         if (codes < 0).any():
             position = int((codes < 0).argmax())
             raise EmulantError(
@@ -154,6 +216,34 @@ class Column:
                 f"Use one of {', '.join(map(repr, self.categories))}, or fit again with runs of the new one."
             )
         return codes
+
+    def _check_unit(self, cells: pd.Series) -> None:
+        typed, fitted = quantities(cells), self.unit or split_unit(self.name)[1]
+        unit = typed.unit if typed else split_unit(str(cells.name))[1]
+        if unit not in (None, fitted) and (typed or self.unit):
+            raise EmulantError(
+                f"Column {cells.name!r} is in {unit}, but the model was fitted on {fitted or 'bare numbers'}."
+                " Give plain numbers, on the scale that the model was fitted on."
+            )
+
+    def _respelled(self, labels: set[str], typed: bool) -> dict[str, str]:
+        """The category that is the same number as a label, such as 0.50 for 0.5, if no spelling matters."""
+        by_value = {parse_number(category): category for category in self.categories or ()}
+        spellings = [label for label in self.categories or () if parse_number(label) is not None]
+        if len(spellings) > len(by_value.keys() - {None}):
+            return {}
+        found = {
+            label: by_value[value]
+            for label in sorted(labels.difference(spellings))
+            if (value := parse_number(label)) is not None
+            and value in by_value
+            and by_value[value] not in labels
+        }
+        if found and typed:
+            pairs = ", ".join(f"{label} as {category}" for label, category in found.items())
+            message = f"In {self.name!r}, labels are taken as the model spells them: {pairs}."
+            warnings.warn(message, EmulantWarning, stacklevel=2)
+        return found
 
 
 @dataclasses.dataclass(frozen=True)
@@ -175,7 +265,7 @@ class Schema:
             table = table.T  # one point
         # A model of plain arrays has no names to match, unless the table uses the ones that it made up.
         if named and (self.named_inputs or all(column.name in table for column in self.inputs)):
-            names: Sequence[Any] = [find_column(column.name, table) for column in self.inputs]
+            names: Sequence[Any] = find_columns([column.name for column in self.inputs], table)
         elif table.shape[1] != len(self.inputs):
             raise EmulantError(
                 f"X has {table.shape[1]} columns, but the model has {len(self.inputs)} inputs:"
@@ -225,13 +315,13 @@ class Schema:
     def parse_outputs(self, y: Any, rows: int) -> np.ndarray:
         table, named = as_table(y, "y", "y")
         if named and self.pandas_output and not self.flat_output:
-            table = table[[find_column(name, table) for name in self.outputs]]
+            table = table[find_columns(self.outputs, table)]
         if table.shape != (rows, len(self.outputs)):
             raise EmulantError(
                 f"y has shape {table.shape}, but {rows} rows of {len(self.outputs)} outputs are needed: one"
                 " row for each of X."
             )
-        return np.column_stack([numbers(table[name], gaps=True) for name in table.columns])
+        return np.column_stack([numbers(table[name], gaps=True, aloud=False) for name in table.columns])
 
     def label(self, values: np.ndarray, index: pd.Index) -> Any:
         """(rows, outputs) values, in the form that y was given in."""

@@ -8,7 +8,7 @@ from typing import Any
 import numpy as np
 
 from emulant.api.checks import check_count
-from emulant.api.logs import Channels, log_tables, read_logs
+from emulant.api.logs import Channels, column_notes, log_tables, read_logs
 from emulant.api.plant_model import PlantModel
 from emulant.api.plant_verdict import PlantVerdict, RunVerdict
 from emulant.api.progress import share_bar
@@ -60,6 +60,7 @@ def identify(
     check_count("seed", seed, least=0)
     tables = log_tables(logs)
     channels, record, notes = read_logs(tables, _channels(tables[0], inputs, outputs, time, previous))
+    notes += column_notes(tables, channels)
     if previous is not None:
         record = _added(previous.logs, record, notes)
     for name, column in zip(channels.outputs, record.outputs.T, strict=True):

@@ -1,16 +1,17 @@
 """From users' logs to recordings on an even clock."""
 
 import dataclasses
+import warnings
 from typing import Any, NamedTuple, Self
 
 import numpy as np
 import pandas as pd
 from scipy.ndimage import median_filter
 
-from emulant.api.clocks import in_steps, on_grid, times, usual_interval
-from emulant.api.columns import as_table, find_column, numbers, where
-from emulant.errors import EmulantError
-from emulant.files.tables import match_column
+from emulant.api.clocks import check_step, in_steps, is_stamped, on_grid, times, usual_interval
+from emulant.api.columns import as_table, find_column, numbers, unit_notes, where
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.names import match_columns
 from emulant.identification.records import Record
 
 MAX_CHANNELS = 12
@@ -33,6 +34,16 @@ class Channels:
     outputs: tuple[str, ...]
     time: str | None = None
     interval: float | None = None  # of a step, in the time column's units; seconds if those are dates
+    stamped: bool | None = None  # whether they are, if that is known
+
+    @property
+    def names(self) -> list[str]:
+        return [*self.inputs, *self.outputs, *([self.time] if self.time else [])]
+
+    def columns(self, table: pd.DataFrame) -> dict[str, str]:
+        """The table's column for each name that it has."""
+        found = match_columns(self.names, list(table.columns))
+        return {name: column for name, column in found.items() if column is not None}
 
     @classmethod
     def named(cls, table: pd.DataFrame, inputs: Any, outputs: Any, time: str | None) -> Self:
@@ -52,12 +63,30 @@ class Channels:
         return cls(groups[0], groups[1], groups[2][0] if groups[2] else None)
 
 
-def _values(table: pd.DataFrame, names: tuple[str, ...], gaps: bool) -> np.ndarray:
-    return np.column_stack([numbers(table[find_column(name, table)], gaps=gaps) for name in names])
+def _cells(table: pd.DataFrame, channels: Channels, name: str) -> pd.Series:
+    """All the channels are matched together, so that the time `t` is never read from the output `T`."""
+    found = channels.columns(table)
+    return table[found.get(name) or find_column(name, table.drop(columns=list(found.values())))]
+
+
+def _values(table: pd.DataFrame, channels: Channels, names: tuple[str, ...], gaps: bool) -> np.ndarray:
+    return np.column_stack([numbers(_cells(table, channels, name), gaps=gaps) for name in names])
 
 
 def read_outputs(table: pd.DataFrame, channels: Channels) -> np.ndarray:
-    return _values(table, channels.outputs, gaps=True)
+    return _values(table, channels, channels.outputs, gaps=True)
+
+
+def column_notes(tables: list[pd.DataFrame], channels: Channels) -> list[str]:
+    """On the columns that go unread, and those whose cells carry a unit."""
+    notes, unused = [], []
+    for table in tables:
+        used = list(channels.columns(table).values())
+        notes += unit_notes(table[used])
+        unused += [repr(name) for name in table.columns if name not in used]
+    if unused:
+        notes.append(f"Columns that are not used: {', '.join(dict.fromkeys(unused))}.")
+    return list(dict.fromkeys(notes))
 
 
 def log_tables(logs: Any) -> list[pd.DataFrame]:
@@ -81,19 +110,17 @@ def log_tables(logs: Any) -> list[pd.DataFrame]:
     return tables
 
 
-def _clock(table: pd.DataFrame, name: str) -> np.ndarray:
-    return times(table[find_column(name, table)])
-
-
 def _parsed(table: pd.DataFrame, channels: Channels, number: int | None) -> Log:
     try:
-        inputs, outputs = (_values(table, names, gaps=True) for names in (channels.inputs, channels.outputs))
+        inputs, outputs = (
+            _values(table, channels, names, gaps=True) for names in (channels.inputs, channels.outputs)
+        )
         filled = ~np.isnan(np.hstack([inputs, outputs])).all(axis=1)
         if not filled.any():
             raise EmulantError("The log has no values. Give one with rows.")
         if channels.time is None:
             return Log(inputs, outputs, None)
-        log = Log(inputs[filled], outputs[filled], _clock(table[filled], channels.time))
+        log = Log(inputs[filled], outputs[filled], times(_cells(table, channels, channels.time)[filled]))
     except EmulantError as error:
         raise EmulantError(f"{'' if number is None else f'Log {number}: '}{error}") from error.__cause__
     assert log.clock is not None
@@ -160,16 +187,31 @@ def _checked_span(positions: np.ndarray) -> np.ndarray:
     return positions
 
 
+def _timed(channels: Channels, tables: list[pd.DataFrame], logs: list[Log]) -> Channels:
+    """With the step of the logs, which must all be in one unit of time."""
+    clocks = [
+        (_cells(table, channels, str(channels.time)), log.clock)
+        for table, log in zip(tables, logs, strict=True)
+        if log.clock is not None and len(log.clock) > 1
+    ]
+    if not clocks:
+        return channels
+    found = usual_interval([clock for _, clock in clocks], str(channels.time))
+    if channels.interval is None:
+        longest = max(clocks, key=lambda pair: len(pair[1]))[0]
+        channels = dataclasses.replace(channels, interval=found, stamped=is_stamped(longest))
+    for cells, clock in clocks:
+        check_step(cells, clock, channels.interval or found, channels.stamped)
+    return channels
+
+
 def read_logs(tables: list[pd.DataFrame], channels: Channels) -> tuple[Channels, Record, list[str]]:
     """The channels with their interval, the recordings in physical units, and notes on what was done."""
     logs = [
         _parsed(table, channels, number if len(tables) > 1 else None)
         for number, table in enumerate(tables, 1)
     ]
-    clocks = [log.clock for log in logs if log.clock is not None and len(log.clock) > 1]
-    if clocks:
-        found = usual_interval(clocks, str(channels.time))
-        channels = dataclasses.replace(channels, interval=channels.interval or found)
+    channels = _timed(channels, tables, logs)
     counts = dict.fromkeys(
         ["empty", "unmeasured", "spikes", "repeated", "uneven", "gaps", "bridged", "short"], 0
     )
@@ -197,18 +239,40 @@ def read_logs(tables: list[pd.DataFrame], channels: Channels) -> tuple[Channels,
 
 def read_run(table: pd.DataFrame, channels: Channels, warmup: int) -> tuple[Record, np.ndarray]:
     """One recording for a free run, with outputs from the warm-up alone, and each row's step in it."""
-    inputs = _values(table, channels.inputs, gaps=False)
+    inputs = _values(table, channels, channels.inputs, gaps=False)
     outputs = np.full((len(table), len(channels.outputs)), np.nan)
     if warmup:
         outputs[:warmup] = read_outputs(table.iloc[:warmup], channels)
-    positions = np.arange(len(table), dtype=float)
-    if channels.time and channels.interval and match_column(channels.time, list(table.columns)):
-        steps = in_steps(_clock(table, channels.time), channels.interval)[0]
-        if np.any(steps < 0):
-            cells = pd.Series(positions, table.index, name=channels.time)
-            raise EmulantError(
-                f"In {where(cells, 1 + int(np.argmax(steps < 0)))}: time runs backwards. Sort the table, or"
-                " simulate each recording apart."
-            )
-        positions = _checked_span(np.append(0, np.cumsum(steps)))
+    positions = _positions(table, channels)
     return Record(*on_grid(positions, inputs, outputs), np.zeros(1, int)), positions
+
+
+def _positions(table: pd.DataFrame, channels: Channels) -> np.ndarray:
+    found, interval = channels.columns(table), channels.interval
+    if channels.time not in found or interval is None:
+        unused = [repr(name) for name in table.columns if name not in found.values()]
+        if unused and interval:
+            _warn(
+                f"The table has no time {channels.time!r}, so its rows are taken to be {interval:.4g} apart,"
+                f" whatever {' or '.join(unused)} may say."
+            )
+        return np.arange(len(table), dtype=float)
+    cells = table[found[channels.time]]
+    clock = times(cells)
+    steps, even = in_steps(clock, interval)
+    if np.any(steps < 0):
+        raise EmulantError(
+            f"In {where(cells, 1 + int(np.argmax(steps < 0)))}: time runs backwards. Sort the table, or"
+            " simulate each recording apart."
+        )
+    check_step(cells, clock, interval, channels.stamped)
+    if not even:
+        _warn(
+            f"The table steps by about {np.median(np.diff(clock)):.4g}, and is resampled to the plant's step"
+            f" of {interval:.4g}."
+        )
+    return _checked_span(np.append(0, np.cumsum(steps)))
+
+
+def _warn(message: str) -> None:
+    warnings.warn(message, EmulantWarning, stacklevel=6)

@@ -1,6 +1,8 @@
 """Measurements beside a simulator's emulator: which inputs are conditions, and which are to be found."""
 
 import dataclasses
+import re
+import warnings
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -8,15 +10,18 @@ from typing import Any, Self
 import numpy as np
 import pandas as pd
 
-from emulant.api.columns import as_table, find_column, numbers
+from emulant.api.columns import as_table, holds_labels, numbers
 from emulant.api.model import Model
 from emulant.api.subjects import resolved
-from emulant.errors import EmulantError
-from emulant.files.tables import match_column, read_table
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.names import is_counter, match_columns
+from emulant.files.tables import read_table
 from emulant.space.space import Space
 from emulant.space.variables import Real
 
 MAX_ROWS = 1000
+_SHORTEST_STEM = 3
+_PRIOR_ENDS = np.array([0.001, 0.999])
 
 
 @dataclasses.dataclass(frozen=True)
@@ -32,29 +37,38 @@ class Measurements:
         model, priors = resolved(model, parameters)
         if not isinstance(model, Model):
             raise EmulantError("Give the simulator's emulator: a model from `fit`, a system, or a study.")
-        table = as_table(
-            read_table(measurements) if isinstance(measurements, str | Path) else measurements,
-            "measurements",
-            "x",
-        )[0]
+        if isinstance(measurements, str | Path):
+            measurements = read_measurements(measurements, model)
+        table = as_table(measurements, "measurements", "x")[0]
         if not 0 < len(table) <= MAX_ROWS:
             raise EmulantError(
                 f"Give 1 to {MAX_ROWS:,} measurements, not {len(table):,}. Average any repeats."
             )
-        space = _parameters(model, table, priors, stated=isinstance(parameters, Mapping | list | tuple))
-        found = {name: match_column(name, list(table.columns)) for name in model.outputs}
-        values = {name: numbers(table[column], gaps=True) for name, column in found.items() if column}
+        found = match_columns([*model.inputs, *model.outputs], list(table.columns))
+        stated = isinstance(parameters, Mapping | list | tuple)
+        space = _parameters(model, [name for name in model.inputs if found[name] is None], priors, stated)
+        values = {name: numbers(table[found[name]], gaps=True) for name in model.outputs if found[name]}
         values = {name: column for name, column in values.items() if not np.isnan(column).all()}
         if not values:
             raise EmulantError(
                 "The measurements have no value of any output. Name a column"
                 f" {' or '.join(model.outputs[:5])}."
             )
+        unused = table.drop(columns=[column for column in found.values() if column is not None])
+        if not stated:
+            _check_unused(unused, space, conditions=len(model.inputs) - len(space.variables))
+        if unused.shape[1]:
+            warnings.warn(
+                f"Columns that are no input or output of the model, and are not used:"
+                f" {', '.join(map(repr, unused.columns))}. The parameters are {', '.join(space.variables)}.",
+                EmulantWarning,
+                stacklevel=3,
+            )
         parsed = [
             (
                 np.zeros(len(table))
                 if column.name in space.variables
-                else column.parse(table[find_column(column.name, table)])
+                else column.parse(table[found[column.name]])
             )
             for column in model.schema.inputs
         ]
@@ -89,9 +103,42 @@ class Measurements:
         return sds
 
 
-def _parameters(model: Model, table: pd.DataFrame, priors: Space | None, stated: bool) -> Space:
-    """The model's inputs that the table lacks. A file's space may also list the conditions."""
-    names = [name for name in model.inputs if match_column(name, list(table.columns)) is None]
+def read_measurements(path: str | Path, model: Model, decimal: str | None = None) -> pd.DataFrame:
+    labels = [column.name for column in model.schema.inputs if column.categories]
+    return read_table(path, decimal=decimal, text=labels)
+
+
+def _check_unused(unused: pd.DataFrame, space: Space, conditions: int) -> None:
+    """Refuse a column that may be a condition under another name, which would be sought as a parameter."""
+    if len(space.variables) < 2:
+        return  # the one input that is lacking must be the unknown
+    for column, cells in unused.items():
+        values = pd.to_numeric(cells, errors="coerce").dropna()
+        if holds_labels(cells) or is_counter(cells) or cells.isna().all():
+            continue
+        candidates = [name for name in space.variables if _resemble(name, str(column))] or [
+            name
+            for name, part in space.variables.items()
+            if values.between(*part.quantile(_PRIOR_ENDS)).mean() > 0.5
+            or (not conditions and cells.nunique() > 1)
+        ]
+        if candidates:
+            raise EmulantError(
+                f"The column {column!r} is no input or output of the model, while"
+                f" {' and '.join(map(repr, candidates))} would be sought for lack of a column. Give the"
+                " column its input's name, or remove it."
+            )
+
+
+def _resemble(name: str, column: str) -> bool:
+    """As `t` does `t_s` and `t/min`, or `temp` does `Temperature`."""
+    stems = (re.split(r"[\W_]", text.strip().casefold())[0] for text in (name, column))
+    first, second = sorted(stems, key=len)
+    return first == second or (len(first) >= _SHORTEST_STEM and second.startswith(first))
+
+
+def _parameters(model: Model, names: list[str], priors: Space | None, stated: bool) -> Space:
+    """`names` are the model's inputs that the table lacks. A file's space may also list the conditions."""
     given = dict(priors.variables) if priors else {}
     if priors and not priors.named and len(given) == len(names):
         given = dict(zip(names, given.values(), strict=True))

@@ -114,10 +114,11 @@ def calibrate(
     """Find the model's inputs that the measurements lack. -o saves the draws."""
     check_output(output, file, measurements, space, kind=Kind.TABLE)
     model, priors = _open(file, space)
+    from emulant.api.measurements import read_measurements
     from emulant.files.tables import write_table
 
     table, sds = (
-        emulant.read_table(measurements, decimal=decimal),
+        read_measurements(measurements, model, decimal),
         dict(_pairs("--noise", noise, model.outputs)),
     )
     result: Any

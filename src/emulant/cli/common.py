@@ -108,6 +108,16 @@ def show_table(rows: Any, output: Path | None, as_json: bool, key: str, **figure
         print_json({"rows": len(rows), **figures, **listed})
 
 
+def read_to_annotate(
+    path: Path, numeric: list[str], labels: list[str], decimal: str | None, output: Path | None, as_json: bool
+) -> Any:
+    """The table for `show_predictions`, whose other columns pass through as they were typed."""
+    from emulant.files.tables import read_to_extend
+
+    for_text = not as_json if output is None else output.suffix.lower() != ".xlsx"
+    return read_to_extend(path, numeric, labels, decimal=decimal, for_text=for_text)
+
+
 def show_predictions(rows: Any, output: Path | None, as_json: bool) -> None:
     outside = int(rows["extrapolating"].sum())
     if outside:

@@ -15,6 +15,7 @@ from emulant.cli.common import (
     keep_compilations,
     load_kind,
     quiet_notes,
+    read_to_annotate,
     show_fit,
     show_predictions,
     show_table,
@@ -29,7 +30,7 @@ def load_plant(path: Path) -> Any:
 
 
 def identify(
-    logs: Annotated[list[Path], typer.Argument(help="CSV, text or .xlsx logs, one for each recording.")],
+    logs: Annotated[list[Path], typer.Argument(help="Tables, one for each recording.")],
     inputs: Annotated[
         list[str] | None, typer.Option("--input", help="A column that drives the plant. Repeat for several.")
     ] = None,
@@ -79,9 +80,9 @@ def simulate(
     """Run the plant free through a table, adding COL_mean, COL_sd, COL_low, COL_high and extrapolating."""
     check_output(output, plant, table, kind=Kind.TABLE)
     keep_compilations()
-    show_predictions(
-        load_plant(plant).annotate(emulant.read_table(table, decimal=decimal), warmup), output, as_json
-    )
+    loaded = load_plant(plant)
+    rows = read_to_annotate(table, loaded.channels.names, [], decimal, output, as_json)
+    show_predictions(loaded.annotate(rows, warmup), output, as_json)
 
 
 def excite(

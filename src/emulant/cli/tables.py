@@ -15,13 +15,16 @@ from emulant.cli.common import (
     keep_compilations,
     load_kind,
     quiet_notes,
+    read_to_annotate,
     show_fit,
     show_predictions,
 )
 from emulant.errors import EmulantError
 from emulant.files.kinds import Kind
 
-Table = Annotated[Path, typer.Argument(help="A CSV, text or .xlsx table with a header.")]
+Table = Annotated[
+    Path, typer.Argument(help="A table with a header: CSV, text, .xlsx, Parquet, .npz or .mat.")
+]
 
 
 def fit(
@@ -29,7 +32,7 @@ def fit(
     target: Annotated[list[str], typer.Option(help="A column to predict. Repeat for several.")],
     inputs: Annotated[
         list[str] | None,
-        typer.Option("--input", help="An input column. Repeat for several; by default, all the rest."),
+        typer.Option("--input", help="An input column. Repeat for several; by default, all but counters."),
     ] = None,
     categorical: Annotated[list[str] | None, typer.Option(help="An input whose numbers are labels.")] = None,
     output: Annotated[
@@ -57,24 +60,21 @@ def fit(
     keep_compilations()
     from emulant.api.columns import find_column
 
-    rows = emulant.read_table(table, decimal=decimal)
+    rows = emulant.read_table(table, decimal=decimal, text=categorical or ())
     targets = list(dict.fromkeys(find_column(name, rows) for name in target))
-    chosen = (
-        list(dict.fromkeys(find_column(name, rows) for name in inputs))
-        if inputs
-        else [name for name in rows.columns if name not in targets]
-    )
     level = fidelity and find_column(fidelity, rows)
+    chosen = [find_column(name, rows) for name in inputs or ()]
     for name in set(chosen) & set(targets):
         raise EmulantError(f"{name!r} is both an input and a target. Give it as one of them.")
     with quiet_notes():
         fitted = emulant.fit(
-            rows[[name for name in chosen if name != level] + [level] * bool(level)],
+            rows.drop(columns=targets),
             rows[targets],
             kernel=kernel,
             model=model,
             fidelity=level,
             likelihood=likelihood,
+            inputs=[name for name in chosen if name != level] if inputs else None,
             categorical=categorical or (),
             seed=seed,
             verbose=False,
@@ -93,4 +93,7 @@ def predict(
     check_output(output, model, table, kind=Kind.TABLE)
     keep_compilations()
     fitted = load_kind(model, emulant.Model, "a model of a table", "fit")
-    show_predictions(fitted.annotate(emulant.read_table(table, decimal=decimal)), output, as_json)
+    numeric = [column.name for column in fitted.schema.inputs if column.categories is None]
+    labels = [name for name in fitted.inputs if name not in numeric]
+    rows = read_to_annotate(table, numeric, labels, decimal, output, as_json)
+    show_predictions(fitted.annotate(rows), output, as_json)

@@ -5,8 +5,8 @@ import io
 import math
 import re
 import unicodedata
-from collections.abc import Mapping, Set
-from typing import Any
+from collections.abc import Iterable, Mapping, Set
+from typing import Any, Self
 
 import numpy as np
 import pandas as pd
@@ -22,17 +22,37 @@ MISSING = frozenset(
     for mark in ("", "NaN", "-NaN", "NA", "N/A", "#N/A", "<NA>", "Null")
     for spelling in (mark, mark.lower(), mark.upper())
 )
+# Follows a workbook's number. With an exponent, its point is never taken for a thousands mark.
+STORED = "e-00000"
+_FEW_VALUES = 100  # a column with more is no set of labels
+
+
+class Spelled(float):
+    """A number that may be a label, such as 1.10 or 12E3, and so prints as it was typed."""
+
+    text: str
+
+    @classmethod
+    def of(cls, value: float, text: str) -> Self:
+        number = cls(value)
+        number.text = text
+        return number
+
+    def __str__(self) -> str:
+        return self.text
 
 
 def _number(decimal: str, thousands: str) -> re.Pattern[str]:
     whole = rf"(?:\d+|[1-9]\d{{0,2}}(?:[{thousands}'’ \xa0\u2009\u202f]\d{{3}})+)"
-    digits = rf"(?:{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+)"
-    return re.compile(rf"[-+−–]?(?:{digits}(?:[eE][-+−]?\d+)?|(?ai:inf|infinity))")
+    digits = rf"{whole}(?:[{decimal}]\d*)?|[{decimal}]\d+"
+    scientific = rf"(?:\d+(?:[{decimal}]\d*)?|[{decimal}]\d+)[eE][-+−]?\d+"
+    fortran = rf"\d+[dD][-+]\d+|(?:\d+[{decimal}]\d*|[{decimal}]\d+)[dD][-+]?\d+"  # but 12D3 is a label
+    return re.compile(rf"[-+−–]?(?:{digits}|{scientific}|{fortran}|(?ai:inf|infinity))")
 
 
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
 _TO_PYTHON = {
-    decimal: str.maketrans(f"−–{decimal}", "--.", f"{thousands}'’ \xa0\u2009\u202f")
+    decimal: str.maketrans(f"−–dD{decimal}", "--ee.", f"{thousands}'’ \xa0\u2009\u202f")
     for decimal, thousands in (".,", ",.")
 }
 _EITHER_WAY = r" *[-+−–]?[1-9]\d{0,2}[.,]\d{3} *" + END
@@ -41,15 +61,26 @@ _PROOF = {
     mark: re.compile(rf"{END}(?!{_EITHER_WAY}) *[-+−–]?(?:\d+[^\w{mark}{END}])*\d*[{mark}]\d+ *{END}")
     for mark in ".,"
 }
+_FRACTION = re.compile(r"\d+[.,]0*[1-9]\d*")
 _ZERO_PADDED = re.compile(rf"{END} *0\d+ *{END}")
 # From 3.1, pandas parses floats exactly unasked, and warns if asked.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
 _EXACT: dict[str, Any] = {"float_precision": "round_trip"} if _PANDAS < (3, 1) else {}
+_CODE = re.compile(rf"{END} *(?:\+?\d+[eE]\d+|\+\d+|\d{{16,}}) *{END}")  # 12E3, +4420 and long serial numbers
 _FORMULA = re.compile(r"'*\s*[-+=@]")
 
 
 def is_number(cell: str) -> bool:
     return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+
+
+def is_ambiguous(cell: str) -> bool:
+    """Whether its mark could set off either decimals or thousands."""
+    return _AMBIGUOUS.fullmatch(f"{END}{cell}{END}") is not None
+
+
+def is_word(cell: str) -> bool:
+    return cell not in MISSING and not is_number(cell)
 
 
 def shield(text: str) -> str:
@@ -61,6 +92,24 @@ def unshield(text: str) -> str:
     return text[1:] if text.startswith("'") and _FORMULA.match(text) else text
 
 
+def _typed(cell: str) -> str:
+    return unicodedata.normalize("NFC", unshield(cell.strip().removesuffix(STORED)))
+
+
+def as_typed(column: str) -> pd.Series:
+    positions, distinct = _distinct(column)
+    return pd.Series([_typed(cell) or None for cell in distinct]).take(positions).reset_index(drop=True)
+
+
+def may_be_codes(column: str, parsed: pd.Series) -> bool:
+    """Whether the column would lose more than its format by being written as numbers."""
+    return parsed.dtype.kind == "O" or _CODE.search(column) is not None
+
+
+def _distinct(column: str) -> tuple[np.ndarray, np.ndarray]:
+    return pd.factorize(np.array(column.split(END)[1:-1], dtype=object))
+
+
 def parse_columns(
     columns: Mapping[str, str],
     lines: list[int],
@@ -68,8 +117,12 @@ def parse_columns(
     decimal: str | None,
     gaps: Set[str],
     texts: Set[str | None],
+    unused: Set[str] = frozenset(),
 ) -> pd.DataFrame:
-    """Give each column its type. A column's own cells settle its decimal mark before anything else does."""
+    """Give each column its type. A column's own cells settle its decimal mark before anything else does.
+
+    An `unused` column whose mark stays in doubt is kept as text.
+    """
     proven = {
         name: {mark for mark in ".," if mark in column and _PROOF[mark].search(column)}
         for name, column in columns.items()
@@ -81,25 +134,29 @@ def parse_columns(
     parsed = {}
     for name, column in columns.items():
         if name in texts:
-            parsed[name] = pd.Series([unshield(cell.strip()) or None for cell in column.split(END)[1:-1]])
+            parsed[name] = as_typed(column)
             continue
         marks = proven[name] or elsewhere
         if decimal and len(proven[name]) != 1:
             marks = {decimal}
-        if len(marks) != 1 and (marks or separator == ";" or "," in column):
-            _refuse_ambiguous(name, column, lines)
-        parsed[name] = _parse_column(column, "," if marks == {","} else ".", gaps)
+        in_doubt = len(marks) != 1 and (marks or separator == ";" or "," in column)
+        ambiguous = _AMBIGUOUS.search(column) if in_doubt else None
+        if ambiguous is None:
+            parsed[name] = _parse_column(column, "," if marks == {","} else ".", gaps)
+        elif name in unused:
+            parsed[name] = as_typed(column)
+        else:
+            raise _ambiguity(name, ambiguous, lines)
     return pd.DataFrame(parsed, copy=False).set_axis(pd.Index(lines, dtype="int64", name="line"))
 
 
-def _refuse_ambiguous(name: str, column: str, lines: list[int]) -> None:
-    if found := _AMBIGUOUS.search(column):
-        cell = found.group().strip()
-        raise EmulantError(
-            f"On line {lines[column.count(END, 0, found.start())]}, {cell!r} in column {name!r} could be "
-            f"{cell.replace(',', '.')} or {re.sub('[.,]', '', cell)}. "
-            "Name the decimal mark with --decimal . or --decimal ,"
-        )
+def _ambiguity(name: str, found: re.Match[str], lines: list[int]) -> EmulantError:
+    cell = found.group().strip()
+    return EmulantError(
+        f"On line {lines[found.string.count(END, 0, found.start())]}, {cell!r} in column {name!r} could be "
+        f"{cell.replace(',', '.')} or {re.sub('[.,]', '', cell)}. "
+        "Name the decimal mark with --decimal . or --decimal ,"
+    )
 
 
 def _parse_column(column: str, decimal: str, gaps: Set[str]) -> pd.Series:
@@ -119,9 +176,9 @@ def _parse_column(column: str, decimal: str, gaps: Set[str]) -> pd.Series:
             low_memory=False,
             **_EXACT,
         )["cells"]
-        if plain.dtype.kind in "if":
+        if plain.dtype.kind == "i" or (plain.dtype.kind == "f" and not _may_hide_labels(column, plain)):
             return plain
-    positions, distinct = pd.factorize(np.array(column[1:-1].split(END), dtype=object))
+    positions, distinct = _distinct(column)
     return (
         _parse_cells([cell.strip() for cell in distinct], decimal, gaps)
         .take(positions)
@@ -129,25 +186,41 @@ def _parse_column(column: str, decimal: str, gaps: Set[str]) -> pd.Series:
     )
 
 
+def _may_hide_labels(column: str, values: pd.Series) -> bool:
+    """A quick test, which spares long columns of measurements the search for 1.1 beside 1.10."""
+    if values.iloc[: 10 * _FEW_VALUES].nunique() > _FEW_VALUES:
+        return False
+    return any(cell in column for cell in (f"0{END}", "0 ")) and _has_twins(set(column.split(END)))
+
+
+def _has_twins(cells: Iterable[str]) -> bool:
+    """Whether two cells, such as 1.1 and 1.10, differ only in the zeros that end their fractions."""
+    fractions = set(filter(_FRACTION.fullmatch, map(_typed, cells)))
+    return len({cell.rstrip("0") for cell in fractions}) < len(fractions) <= _FEW_VALUES
+
+
 def _parse_cells(cells: list[str], decimal: str, gaps: Set[str]) -> pd.Series:
     """The slow path, for the distinct cells of a column that holds more than plain numbers."""
-    numbers = {cell: value for cell in cells if (value := _parse_number(cell, decimal)) is not None}
+    numbers = {cell: value for cell in cells if (value := parse_number(cell, decimal)) is not None}
     if all(map(str.isdigit, numbers)) and (codes := {cell for cell in numbers if re.match(r"0\d", cell)}):
         same_width = len(set(map(len, numbers))) == 1  # 007 beside 120 is a column of codes, not a slip
         numbers = {} if same_width else {cell: numbers[cell] for cell in numbers.keys() - codes}
     words = set(cells) - numbers.keys() - gaps
-    if not words:
+    if not words and not _has_twins(numbers):
         values = pd.Series([numbers.get(cell, math.nan) for cell in cells])
         return values.astype(float) if values.dtype == object else values
     if all(value in (math.inf, -math.inf) for value in numbers.values()):
         numbers = {}  # among words, "inf" is a word
     missing = gaps if len(numbers) >= len(words) else {""}
-    labels = {cell: unicodedata.normalize("NFC", unshield(cell)) for cell in set(cells) - missing}
-    meanings = labels | numbers
+    labels = {cell: _typed(cell) for cell in set(cells) - missing}
+    meanings = labels | {
+        cell: value if str(value) == _typed(cell) else Spelled.of(value, _typed(cell))
+        for cell, value in numbers.items()
+    }
     return pd.Series([meanings.get(cell, math.nan) for cell in cells], dtype=object if numbers else None)
 
 
-def _parse_number(cell: str, decimal: str) -> int | float | None:
+def parse_number(cell: str, decimal: str = ".") -> int | float | None:
     for mark in (decimal, ".", ","):
         if _NUMBER[mark].fullmatch(cell):
             plain = cell.translate(_TO_PYTHON[mark])

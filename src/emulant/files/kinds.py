@@ -12,13 +12,7 @@ from typing import BinaryIO
 
 from emulant.errors import EmulantError
 
-ZIP, OLD_WORKBOOK, GZIP, PARQUET, MATLAB = (
-    b"PK\x03\x04",
-    b"\xd0\xcf\x11\xe0",
-    b"\x1f\x8b",
-    b"PAR1",
-    b"MATLAB ",
-)
+ZIP, OLD_WORKBOOK, GZIP = b"PK\x03\x04", b"\xd0\xcf\x11\xe0", b"\x1f\x8b"
 _SQLITE = b"SQLite format 3\0"
 _HEAD_BYTES = 1_000_000
 _LENGTH_BYTES = 8  # a safetensors file opens with the length of its JSON header
@@ -62,6 +56,14 @@ _SAVED = {
 }
 
 
+def is_parquet(head: bytes) -> bool:
+    return re.match(rb"PAR1[\0-\x08\x0e-\x1f]", head) is not None  # in text, PAR1 is a parameter's name
+
+
+def is_matlab(head: bytes) -> bool:
+    return re.match(rb"MATLAB \d\.\d MAT-file", head) is not None
+
+
 def check_name(path: Path, kind: Kind) -> None:
     """Refuse a name that would pass the file off as another kind."""
     suffix = path.suffix.lower()
@@ -98,7 +100,7 @@ def kind_of(file: BinaryIO) -> Kind | None:
         return Kind.DATABASE
     if head.startswith(ZIP):
         return _zipped_kind(file)
-    if head.startswith((OLD_WORKBOOK, GZIP, PARQUET, MATLAB)):
+    if head.startswith((OLD_WORKBOOK, GZIP)) or is_parquet(head) or is_matlab(head):
         return Kind.DATA
     if _EXPORT_MARK.match(head):
         return Kind.EXPORT

@@ -4,23 +4,30 @@ import csv
 import re
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
-from itertools import islice
+from itertools import islice, pairwise, takewhile
 from typing import NamedTuple
 
 from emulant.errors import EmulantError
-from emulant.files.cells import END, MISSING, is_number, unshield
+from emulant.files.cells import MISSING, is_number, is_word, parse_number, unshield
 
 SAMPLE_LINES = 300
 ROW_NAMES = "column 1"
 _ONE_COLUMN, _WIDE_GAPS, _SPACES = "\x1f", "  ", " "
 _SEPARATORS = ("\t", ";", "|", ",", _WIDE_GAPS, _SPACES)  # the earlier wins a tie
 
-_SYMBOL = (
-    r"(?:[pnuµμmcdhkMG]?(?:m|g|s|A|K|mol|Hz|N|Pa|J|W|V|F|Ω|[oO]hm|S|T|L|l|M|bar|Wh|Ah|Nm|eV|rad)"
-    r"|(?:°|º|deg ?)[CF]?|C|(?:wt|vol|mol|at)?\.? ?%|sec|min|hr?|d|rpm|psi|atm|pp[mb]|dB|ft|in|lbf?|1)"
-    r"(?:\^?-?\d|[²³])?"
+COMMENT_MARK = re.compile(r"#+|%+|//")
+_COMMENT = re.compile(rf"(?:{COMMENT_MARK.pattern})(\s|$)")
+_REMARK = re.compile(r"(?<=\d)\s+# .*")  # after a row's last number
+_NO_UNIT = MISSING | {"-", "–", "1"}
+_BRACKETED = re.compile(r"\[.*\]|\(.*\)")
+_UNIT = re.compile(r"(?:1 ?/|10\^|[^\d\s<>~+\-−.#?]).{0,24}")
+# What people and programs put in place of a result. A first run that failed is not a row of units.
+NO_RESULT = re.compile(
+    r"\b(fail\w*|err|error|lost|missing|none|pending|tbd|crash\w*|time[d ]*out|diverged|skipped|aborted)\b",
+    re.IGNORECASE,
 )
-_UNIT = re.compile(rf"\[.*\]|\(.*\)|{_SYMBOL}(?:[/*·. ]{_SYMBOL})*")
+_MOST_UNIT_ROWS = 2
+_FEWEST_AXIS_POINTS = 3
 _RULE = re.compile(r"```\w*|[-=:+ ]*(?:---|===)[-=:+ ]*")
 
 
@@ -33,10 +40,21 @@ class Header(NamedTuple):
     line: int
     names: list[str]
     last_line: int  # the data start below this
+    units: list[int]  # the lines that give them
+    numeric: list[int]  # the columns that hold numbers
+    shapes: set[str]  # of the first column's cells
+    notes: list[str]
+
+
+def shape(cell: str) -> str:
+    """The cell with 0 for each of its numbers, so that R7 is like R12, and -1.5 like 3."""
+    return "0" if is_number(cell) else re.sub(r"\d+", "0", cell)
 
 
 def split_lines(lines: Iterable[str], separator: str, *, skip: int = 0, strict: bool = True) -> Iterator[Row]:
     lines = islice(lines, skip, None)
+    if " " in separator:
+        lines = (_REMARK.sub("", line) if "#" in line[1:] else line for line in lines)
     if separator == _WIDE_GAPS:
         lines, separator = (re.sub(r"\s{2,}|\t", "\t", line.strip()) for line in lines), "\t"
     elif separator == _SPACES:
@@ -89,19 +107,20 @@ class Sample:
 
     def __init__(self, rows: Iterable[Row]) -> None:
         stripped = (Row(line, [cell.strip() for cell in cells]) for line, cells in rows)
-        self.rows = [row for row in stripped if not _is_blank(row.cells)]
+        self.rows = [row for row in stripped if not is_blank(row.cells)]
         weights: Counter[int] = Counter()
         for row in self.rows:
             if not _is_comment(row):
                 weights[len(row.cells)] += 1 + 10 * sum(map(is_number, row.cells))
         self.width = max(weights, key=weights.__getitem__, default=1)
         self.body = [row for row in self.rows if len(row.cells) == self.width]
+        self.body = [row for row in self.body if not _is_comment(row)] or self.body
         columns = list(zip(*(row.cells for row in self.body), strict=True))
         self.numbers = sum(sum(map(is_number, column)) for column in columns)
         self.used = [i for i, column in enumerate(columns) if not MISSING.issuperset(column)]
         self.numeric = [i for i, column in enumerate(columns) if _holds_numbers(column)]
         self.first_data = next(filter(self._is_data, self.body), None)
-        self.header_row = self._choose_header()
+        self.header_row = self._choose_header() or self._numeric_header()
 
     def is_split(self, *, by_spaces: bool) -> bool:
         """Whether the separator divides columns here, and does not merely occur in some text."""
@@ -128,9 +147,24 @@ class Sample:
         for name, count in Counter(filter(None, names)).items():
             if count > 1:
                 raise EmulantError(f"Line {line} has {count} columns named {name!r}. Give each its own name.")
-        below = next((row for row in self.rows if row.line > line), None)
-        last = below if below and self._is_units(below) else self.header_row
-        return Header(line, names, last.line + "".join(last.cells).count("\n"))
+        below = [row for row in self.rows if row.line > line]
+        units = list(takewhile(self._is_units, below[:_MOST_UNIT_ROWS]))
+        last = units[-1] if units else self.header_row
+        firsts = [row.cells[0] for row in self.body if row.line > last.line and self._is_run(row)]
+        note = f"Line {line} is taken as the header, though most of its names are numbers."
+        return Header(
+            line,
+            names,
+            last.line + "".join(last.cells).count("\n"),
+            [row.line for row in units],
+            self.numeric,
+            {shape(cell) for cell in firsts if not COMMENT_MARK.match(cell)},
+            [note] if self.header_row is self.first_data else [],
+        )
+
+    def _is_run(self, row: Row) -> bool:
+        """Stricter than `_is_data`, which lets a stray word pass."""
+        return not self.numeric or (self._is_data(row) and not (0 in self.numeric and is_word(row.cells[0])))
 
     def _is_data(self, row: Row) -> bool:
         numbers = sum(is_number(row.cells[i]) for i in self.numeric)
@@ -138,11 +172,20 @@ class Sample:
         return 2 * numbers > len(self.numeric) and 2 * filled > len(self.used) and not _is_comment(row)
 
     def _is_units(self, row: Row) -> bool:
-        cells = [cell for cell in row.cells if cell not in MISSING and cell not in ("-", "–", "1")]
-        if len(row.cells) != self.width or self._is_data(row):
+        """Units are short words that stand above the numbers, and come nowhere else in their columns."""
+        if len(row.cells) != self.width or self._is_data(row) or _is_comment(row):
             return False
-        over_numbers = any(row.cells[i] in cells for i in self.numeric)
-        return (over_numbers and all(map(_UNIT.fullmatch, cells))) or set(row.cells) - {""} == {"-"}
+        words = {i: cell for i, cell in enumerate(row.cells) if cell not in _NO_UNIT}
+        if all(map(_BRACKETED.fullmatch, words.values())):
+            return any(i in words for i in self.numeric) or set(row.cells) - {""} == {"-"}
+        if not all(_UNIT.fullmatch(word) and not NO_RESULT.search(word) for word in words.values()):
+            return False
+        below = [other.cells for other in self.body if other.line > row.line and self._is_run(other)]
+        if not below or any(cells[i] == word for cells in below for i, word in words.items()):
+            return False
+        # A word among words may be a run's label, which leaves the others to show that the row is no run.
+        labels = [i for i in words if i not in self.numeric and below[0][i][:1].isalpha()]
+        return sum(i in words for i in self.numeric) > min(len(labels), 1)
 
     def _names(self, row: Row) -> list[str]:
         first, *rest = row.cells  # NumPy and gnuplot write the header as a comment
@@ -160,10 +203,28 @@ class Sample:
             return 0
         return len(words) if 2 * sum(map(bool, names)) >= len(self.used) else 0
 
+    def _numeric_header(self) -> Row | None:
+        """The first row, if its numbers are an axis such as wavelengths, and no values of their columns."""
+        row = self.first_data
+        if row is None:
+            return None
+        places = [i for i in self.numeric if is_number(row.cells[i])]
+        axis = [parse_number(row.cells[i]) or 0 for i in places]
+        ordered = all(a < b for a, b in pairwise(axis)) or all(a > b for a, b in pairwise(axis))
+        below = [other.cells for other in self.body if other.line > row.line]
+        if not ordered or len(axis) < 2 or not below:
+            return None
+        if any(is_word(row.cells[i]) and not NO_RESULT.search(row.cells[i]) for i in self.numeric):
+            return row
+        columns = [[parse_number(cells[i]) or 0 for cells in below if is_number(cells[i])] for i in places]
+        apart = sum(map(_stands_apart, axis, columns))
+        return row if apart >= max(_FEWEST_AXIS_POINTS, 0.8 * len(axis)) else None
+
     def _choose_header(self) -> Row | None:
         above = [row for row in self.rows if not self.first_data or row.line < self.first_data.line]
         counts = list(map(self._count_names, above))
         best = [row for row, count in zip(above, counts, strict=True) if 0 < count == max(counts)]
+        best = [row for row in best if not all(map(_BRACKETED.fullmatch, self._names(row)))] or best
         best = [row for row in best if not _is_comment(row) and not row.cells[0].endswith(":")] or best[-1:]
         if self.first_data and best:
             # Notes are set off by a blank line. Within a block the first row wins, since a row wrongly
@@ -180,57 +241,18 @@ def _holds_numbers(column: Sequence[str]) -> bool:
     return 2 * sum(map(is_number, lower_half)) >= len(lower_half) > 0
 
 
-def _is_blank(cells: Sequence[str]) -> bool:
-    if cells and cells[0][-1:].isdigit():
-        return False  # most rows leave here, without the cost of a join
+def _stands_apart(value: float, others: list[float]) -> bool:
+    """Whether the value is further from the others than those are from each other."""
+    if len(others) < _FEWEST_AXIS_POINTS:
+        return False
+    low, high = min(others), max(others)
+    return max(low - value, value - high) > high - low
+
+
+def is_blank(cells: Sequence[str]) -> bool:
     text = "".join(cells).strip()
     return not text or _RULE.fullmatch(text) is not None
 
 
 def _is_comment(row: Row) -> bool:
-    return re.match(r"(#|%|//)(\s|$)", row.cells[0]) is not None
-
-
-def gather_columns(rows: Iterable[Row], header: Header) -> tuple[dict[str, str], list[int]]:
-    """Each named column as one string, with END around every cell, and the line of each row."""
-    names = [header.names[0] or ROW_NAMES, *header.names[1:]]
-    while not names[-1]:
-        names.pop()
-    lines: list[int] = []
-    pieces: list[list[str]] = [[] for _ in names]
-    checked = _data_rows(rows, header, len(names))
-    while batch := list(islice(checked, 500)):
-        lines += [row.line for row in batch]
-        for piece, cells in zip(pieces, zip(*(row.cells for row in batch), strict=False), strict=False):
-            piece.append(END.join(cells))
-    columns = {}
-    for position, name in enumerate(names):
-        column = END.join(["", *pieces.pop(0), ""])
-        if header.names[position] or (name and column.strip()):
-            columns[name] = column
-        elif stray := re.search(rf"\S[^{END}]*", column):
-            raise EmulantError(
-                f"Line {lines[column.count(END, 0, stray.start()) - 1]} has {stray.group()!r} in column "
-                f"{position + 1}, which has no name on line {header.line}. Name the column or delete it."
-            )
-    return columns, lines
-
-
-def _data_rows(rows: Iterable[Row], header: Header, width: int) -> Iterator[Row]:
-    for row in rows:
-        if _is_blank(row.cells):
-            continue
-        surplus = "".join(row.cells[width:]).strip()
-        if len(row.cells) >= width and not surplus:
-            yield row
-        elif not row.cells[0].startswith("#") or any(map(is_number, row.cells[1:])):
-            remedy = (
-                "Name every column, and quote any cell that holds the separator."
-                if surplus
-                else "Complete the line or delete it."
-            )
-            cells = max(i for i, cell in enumerate(row.cells, 1) if cell.strip() or not surplus)
-            raise EmulantError(
-                f"Line {row.line} has {cells} cell(s), the last being {row.cells[cells - 1][:60]!r}, but the "
-                f"header on line {header.line} names {width}. {remedy}"
-            )
+    return _COMMENT.match(row.cells[0]) is not None

@@ -1,53 +1,113 @@
 """Reading tables as people save them, and writing them so that spreadsheets open them safely."""
 
+import gzip
 import io
 import re
 import sys
-import unicodedata
 import warnings
+import zipfile
+import zlib
 from collections.abc import Iterator, Sequence, Set
 from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
+from typing import NamedTuple
 
 import charset_normalizer
 import numpy as np
 import pandas as pd
 
 from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.arrays import read_arrays
 from emulant.files.atomic import write_atomically
-from emulant.files.cells import END, MISSING, parse_columns, shield
-from emulant.files.kinds import Kind, check_name
-from emulant.files.layout import ROW_NAMES, SAMPLE_LINES, find_layout, gather_columns, split_lines
+from emulant.files.cells import END, MISSING, as_typed, may_be_codes, parse_columns, shield
+from emulant.files.kinds import GZIP, OLD_WORKBOOK, ZIP, Kind, check_name, is_matlab, is_parquet
+from emulant.files.layout import ROW_NAMES, SAMPLE_LINES, find_layout, split_lines
+from emulant.files.names import match_column as match_column
+from emulant.files.names import match_columns
+from emulant.files.rows import Columns, gather_columns
+from emulant.files.summaries import summary_rows
 
 MAX_BYTES = 1_000_000_000
-_SUMMARY = re.compile(r"((grand )?totals?|sum|mean|average):?", re.IGNORECASE)
+_BLOCK_BYTES = 1_000_000
+_SUMMARY = "a summary of the others"
 
 
 def read_table(
     path: str | Path, *, decimal: str | None = None, missing: Set[str] = MISSING, text: Sequence[str] = ()
 ) -> pd.DataFrame:
-    """Read delimited text or an .xlsx workbook. The index, "line", is each row's place in the file.
+    """Read delimited text, plain or gzipped, or an .xlsx, Parquet, .npz or .mat file.
+
+    For text and workbooks the index, "line", is each row's place in the file. What is left out is named in
+    a warning.
 
     A column comes back as numbers, as text or, where it mixes the two, as objects of both kinds.
     `decimal`, "." or ",", settles numbers such as 1,234 where their own column does not. `missing` holds
     the spellings of no value, such as NaN and N/A. The columns named in `text` are kept as written.
     """
-    if decimal not in (None, ".", ","):
-        raise EmulantError(f"The decimal mark must be '.' or ',', not {decimal!r}.")
+    return _aloud(path, _Reading(decimal, missing, text))
+
+
+def read_to_extend(
+    path: str | Path, numeric: Sequence[str], labels: Sequence[str], *, decimal: str | None, for_text: bool
+) -> pd.DataFrame:
+    """A table that will be written out again with more columns. All but the `numeric` ones stay as typed.
+
+    Unless the output is text, plain numbers stay numbers, since a workbook or JSON has a type for them.
+    """
+    return _aloud(path, _Reading(decimal, MISSING, labels, numeric, for_text))
+
+
+class _Reading(NamedTuple):
+    decimal: str | None
+    missing: Set[str]
+    text: Sequence[str]
+    numeric: Sequence[str] | None = None  # if given, the other columns only pass through
+    for_text: bool = False
+
+
+def read_with_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
+    """What `read_table` gives, and what it would warn of."""
+    return _read(path, _Reading(None, MISSING, ()))
+
+
+def _aloud(path: str | Path, reading: _Reading) -> pd.DataFrame:
+    table, notes = _read(path, reading)
+    for note in notes:
+        warnings.warn(f"{path}: {note}", EmulantWarning, stacklevel=3)
+    return table
+
+
+def _read(path: str | Path, reading: _Reading) -> tuple[pd.DataFrame, list[str]]:
+    if reading.decimal not in (None, ".", ","):
+        raise EmulantError(f"The decimal mark must be '.' or ',', not {reading.decimal!r}.")
     try:
-        columns, lines, separator = _read_columns(Path(path))
-        kept = {match_column(name, list(columns)) for name in text}
-        table = parse_columns(columns, lines, separator, decimal, missing, kept)
+        content = _unpacked(_read_bytes(Path(path), MAX_BYTES))
+        return read_arrays(content) if _holds_arrays(content) else _parsed(*_split(content), reading)
     except EmulantError as error:
         raise EmulantError(f"{path}: {error}") from error.__cause__
+
+
+def _parsed(columns: Columns, separator: str | None, reading: _Reading) -> tuple[pd.DataFrame, list[str]]:
+    found = match_columns([*reading.text, *(reading.numeric or ())], list(columns.cells))
+    texts = {found[name] for name in reading.text}
+    unused = set() if reading.numeric is None else columns.cells.keys() - set(found.values())
+    settings = (separator, reading.decimal, reading.missing, texts, unused)
+    table = parse_columns(columns.cells, columns.lines, *settings)
+    if (summaries := summary_rows(table)).any():
+        columns = columns.without(table.index[summaries].tolist(), _SUMMARY)
+        table = parse_columns(columns.cells, columns.lines, *settings)  # their cells may have swayed a type
+    notes = list(columns.notes)
     if ROW_NAMES in table and table.shape[1] > 1 and _counts_rows(table[ROW_NAMES]):
         del table[ROW_NAMES]
-    if _ends_in_summary(table):
-        message = f"{path}: Line {table.index[-1]} sums up the rows above it, and was left out."
-        warnings.warn(message, EmulantWarning, stacklevel=2)
-        return table.iloc[:-1].infer_objects()
-    return table
+        notes.append("The first column is left out: it has no name, and only counts the rows.")
+    for name in unused.intersection(table.columns):
+        column = columns.cells[name]
+        # Decimal commas become points, as in every other column that is written.
+        decimal_commas = separator != "," and "," in column
+        if may_be_codes(column, table[name]) or (reading.for_text and not decimal_commas):
+            table[name] = as_typed(column).set_axis(table.index)
+    return table, notes
 
 
 def write_table(table: pd.DataFrame, path: str | Path | None) -> None:
@@ -65,42 +125,60 @@ def write_table(table: pd.DataFrame, path: str | Path | None) -> None:
         sys.stdout.write(content.decode())
 
 
-def match_column(name: str, columns: Sequence[str]) -> str | None:
-    """The column called `name`, or else the one that differs only in case, spacing or Unicode form."""
-    if name in columns:
-        return name
-    matches = [column for column in columns if _loosely(column) == _loosely(name)]
-    if len(matches) > 1:
-        raise EmulantError(
-            f"{name!r} could be {' or '.join(map(repr, matches))}. Spell it as the table does."
-        )
-    return matches[0] if matches else None
-
-
 def _workbooks() -> ModuleType:
     from emulant.files import workbooks  # slow to import
 
     return workbooks
 
 
-def _loosely(name: str) -> list[str]:
-    return unicodedata.normalize("NFKD", str(name)).casefold().replace("_", " ").split()
+def _unpacked(content: bytes) -> bytes:
+    if not content.startswith(GZIP):
+        return content
+    try:
+        with gzip.open(io.BytesIO(content)) as file:
+            content = b"".join(
+                islice(iter(lambda: file.read(_BLOCK_BYTES), b""), MAX_BYTES // _BLOCK_BYTES + 1)
+            )
+    except (OSError, EOFError, zlib.error) as error:
+        raise EmulantError(f"The packed file is damaged ({error}). Copy it again.") from error
+    _check_unpacked(len(content))
+    return content
 
 
-def _read_columns(path: Path) -> tuple[dict[str, str], list[int], str | None]:
-    content = _read_bytes(path, MAX_BYTES)
-    if content.startswith(b"\xd0\xcf\x11\xe0"):
+def _check_unpacked(size: int) -> None:
+    if not 0 < size <= MAX_BYTES:
+        raise EmulantError(
+            f"The file unpacks to nothing, or to over {MAX_BYTES // 10**6} MB. Save fewer rows."
+        )
+
+
+def _holds_arrays(content: bytes) -> bool:
+    if not content.startswith(ZIP):
+        return is_parquet(content) or is_matlab(content)
+    try:
+        parts = zipfile.ZipFile(io.BytesIO(content)).infolist()
+    except zipfile.BadZipFile as error:
+        raise EmulantError(
+            "This workbook or archive is damaged. Copy it again, or save it as CSV."
+        ) from error
+    if not all(part.filename.endswith(".npy") for part in parts):
+        return False
+    _check_unpacked(sum(part.file_size for part in parts))
+    return True
+
+
+def _split(content: bytes) -> tuple[Columns, str | None]:
+    if content.startswith(OLD_WORKBOOK):
         raise EmulantError("This is an old .xls workbook, or one with a password. Save it as .xlsx or CSV.")
-    if content.startswith(b"PK\x03\x04"):
+    if content.startswith(ZIP):
         header, rows = _workbooks().read_workbook(content)
-        return *gather_columns(rows, header), None
+        return gather_columns(rows, header), None
     lines = _text_lines(content)
     head = list(islice(lines, SAMPLE_LINES))
     separator, header = find_layout(head)
-    return (
-        *gather_columns(split_lines(chain(head, lines), separator, skip=header.last_line), header),
-        separator,
-    )
+    return gather_columns(
+        split_lines(chain(head, lines), separator, skip=header.last_line), header
+    ), separator
 
 
 def read_text(path: Path, most_bytes: int) -> str:
@@ -146,16 +224,6 @@ def _text_lines(content: bytes) -> Iterator[str]:
 def _counts_rows(column: pd.Series) -> bool:
     """Whether this is the nameless row number that pandas and R put first."""
     return column.dtype.kind == "i" and column.iloc[0] in (0, 1) and bool((np.diff(column) == 1).all())
-
-
-def _ends_in_summary(table: pd.DataFrame) -> bool:
-    """Whether the last row is called a total or a mean, and the arithmetic bears that out."""
-    if len(table) < 3 or not any(_SUMMARY.fullmatch(str(cell)) for cell in table.iloc[-1]):
-        return False
-    numbers = table.select_dtypes("number").astype(float)
-    above, last = numbers.iloc[:-1], numbers.iloc[-1]
-    agrees = np.isclose(last, above.sum(), rtol=1e-3) | np.isclose(last, above.mean(), rtol=1e-3)
-    return bool(2 * agrees.sum() > last.count())
 
 
 def _text_bytes(table: pd.DataFrame, suffix: str) -> bytes:

@@ -1,7 +1,10 @@
 """Excel workbooks, as rows of cells."""
 
+import datetime
+import enum
 import io
 import math
+import statistics
 import warnings
 import zipfile
 from itertools import chain
@@ -12,21 +15,26 @@ import openpyxl
 import pandas as pd
 from openpyxl.cell import WriteOnlyCell
 from openpyxl.cell.cell import ILLEGAL_CHARACTERS_RE
+from openpyxl.utils.datetime import WINDOWS_EPOCH, to_excel
 
 from emulant.errors import EmulantError
-from emulant.files.cells import END, shield
+from emulant.files.cells import END, STORED, Spelled, shield
 from emulant.files.layout import SAMPLE_LINES, Header, Row, Sample
 
 MAX_UNPACKED_BYTES = 250_000_000
+_LONGEST_CLOCK = datetime.timedelta(days=366)
+_LONGEST_LIST = 10
+_QUANTITIES = (int, float, datetime.date, datetime.time, datetime.timedelta)
 _SHEET_ROWS, _SHEET_COLUMNS = 1_048_576, 16_384
 
 
+Sheet = list[tuple[Any, ...]]
+
+
 def read_workbook(content: bytes) -> tuple[Header, list[Row]]:
-    sheets = _load_sheets(content)
-    with_numbers = [
-        name for name, rows in sheets.items() if any(type(cell) in (int, float) for cell in chain(*rows))
-    ]
-    names = with_numbers or [name for name, rows in sheets.items() if any(chain(*rows))]
+    sheets, epoch = _load_sheets(content)
+    ranks = {name: rank for name, sheet in sheets.items() if (rank := _rank(sheet))}
+    names = [name for name, rank in ranks.items() if rank == max(ranks.values())]
     if len(names) > 1:
         raise EmulantError(
             f"Several sheets hold data: {', '.join(map(repr, names))}. "
@@ -36,10 +44,34 @@ def read_workbook(content: bytes) -> tuple[Header, list[Row]]:
     width = max(map(len, sheet), default=0)
     rows = [(line, cells + (None,) * (width - len(cells))) for line, cells in enumerate(sheet, 1)]
     header = Sample(Row(line, list(map(_as_name, cells))) for line, cells in rows[:SAMPLE_LINES]).header()
-    return header, [Row(line, list(map(_as_cell, cells))) for line, cells in rows[header.last_line :]]
+    if others := [repr(name) for name, rank in ranks.items() if rank > _Rank.WORDS and name not in names]:
+        header.notes.append(f"The sheet {names[0]!r} is read, and not {' or '.join(others)}.")
+    return header, [
+        Row(line, [_as_cell(cell, epoch) for cell in cells]) for line, cells in rows[header.last_line :]
+    ]
 
 
-def _load_sheets(content: bytes) -> dict[str, list[tuple[Any, ...]]]:
+class _Rank(enum.IntEnum):
+    """How much a sheet looks like the table."""
+
+    EMPTY = 0
+    WORDS = 1
+    NOTES = 2  # one row with numbers
+    LIST = 3  # a number on each of several rows, as settings have
+    TABLE = 4
+
+
+def _rank(sheet: Sheet) -> _Rank:
+    counts = [count for row in sheet if (count := sum(isinstance(cell, _QUANTITIES) for cell in row))]
+    if len(counts) > 1:
+        # A long list may be the data itself, and must not lose to a small table beside it.
+        return _Rank.TABLE if statistics.median(counts) > 1 or len(counts) > _LONGEST_LIST else _Rank.LIST
+    if counts:
+        return _Rank.NOTES
+    return _Rank.WORDS if any(chain(*sheet)) else _Rank.EMPTY
+
+
+def _load_sheets(content: bytes) -> tuple[dict[str, Sheet], datetime.datetime]:
     try:
         unpacked = sum(part.file_size for part in zipfile.ZipFile(io.BytesIO(content)).infolist())
         if unpacked <= MAX_UNPACKED_BYTES:
@@ -48,7 +80,7 @@ def _load_sheets(content: bytes) -> dict[str, list[tuple[Any, ...]]]:
                 sheets = [sheet for sheet in book.worksheets if sheet.sheet_state == "visible"]
                 for sheet in sheets:
                     sheet.reset_dimensions()  # some programs state a size that would cut the table short
-                return {sheet.title: list(map(tuple, sheet.values)) for sheet in sheets}
+                return {sheet.title: list(map(tuple, sheet.values)) for sheet in sheets}, book.epoch
     except Exception as error:  # openpyxl passes on whatever its zip and XML readers raise
         raise EmulantError("This is not an .xlsx workbook, or it is damaged. Save it as CSV.") from error
     raise EmulantError(f"The workbook unpacks to over {MAX_UNPACKED_BYTES // 10**6} MB. Save it as CSV.")
@@ -58,9 +90,15 @@ def _as_name(value: object) -> str:
     return _as_cell(str(value) if isinstance(value, float) else value).replace("\n", " ")
 
 
-def _as_cell(value: object) -> str:
+def _as_cell(value: object, epoch: datetime.datetime = WINDOWS_EPOCH) -> str:
     if isinstance(value, float):
-        return f"{value:.16e}"  # exact, and with an exponent its point is never a thousands mark
+        return repr(value) if "e" in repr(value) else f"{value!r}{STORED}"
+    # Past 24 hours, a cell formatted h:mm:ss comes as a date in the first days of the workbook's calendar.
+    if isinstance(value, datetime.datetime) and epoch <= value < epoch + _LONGEST_CLOCK:
+        value = datetime.timedelta(milliseconds=round(to_excel(value, epoch) * 86_400_000))
+    if isinstance(value, datetime.timedelta) and value.days >= 0:
+        clock = (datetime.datetime.min + value).time()
+        return f"{24 * value.days + clock.hour:02}{str(clock)[2:]}"
     text = "" if value is None else str(value).replace(END, " ")
     return shield(text) if text.startswith("'") else text
 
@@ -79,6 +117,7 @@ def workbook_bytes(table: pd.DataFrame) -> bytes:
 
 def _typed_cell(sheet: Any, value: Any) -> Any:
     """Left alone, openpyxl makes formulas of text and rounds numbers to 16 digits."""
+    value = str(value) if isinstance(value, Spelled) else value
     if pd.api.types.is_bool(value):
         return bool(value)
     cell = WriteOnlyCell(sheet, ILLEGAL_CHARACTERS_RE.sub(" ", str(value)))

@@ -2,8 +2,9 @@
 
 import dataclasses
 import tempfile
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 import pandas as pd
@@ -11,6 +12,7 @@ import pandas as pd
 import emulant
 from emulant.api.model import Model
 from emulant.errors import EmulantError
+from emulant.files.tables import read_with_notes
 from emulant.pages.charts import ORANGE, Chart, dots
 from emulant.pages.models import along, held_out_charts, in_words, slice_axes, slice_traces
 from emulant.playground.lesson import Lesson, Menu, Progress, Slider, Values, View
@@ -21,6 +23,7 @@ from emulant.space.variables import Choice
 class Sandbox(Lesson):
     table: pd.DataFrame | None = None
     model: Model | None = None
+    notes: Sequence[str] = ()  # on what was left out of the file
     title = "Your table"
     text = (
         "Open a CSV or .xlsx table with a row for each run, and choose the column to predict. It stays on"
@@ -32,7 +35,8 @@ class Sandbox(Lesson):
             path = Path(folder, "table")
             path.write_bytes(content)
             try:
-                self.table, self.model = emulant.read_table(path), None
+                self.table, self.notes = read_with_notes(path)
+                self.model = None
             except EmulantError as error:
                 raise EmulantError(str(error).removeprefix(f"{path}: ")) from None
 
@@ -72,6 +76,15 @@ class Sandbox(Lesson):
                 )
         return controls
 
+    def read(self, given: Values) -> dict[str, Any]:
+        """A browser rounds a slider's ends to 15 digits, which can put them just outside its range."""
+        within = {
+            slider.name: min(max(given[slider.name], slider.low), slider.high)
+            for slider in self.controls()
+            if isinstance(slider, Slider) and isinstance(given.get(slider.name), int | float)
+        }
+        return super().read({**given, **within})
+
     def fit(self, values: Values, progress: Progress) -> None:
         assert self.table is not None
         progress(None, f"Fitting {len(self.table):,} rows")
@@ -82,11 +95,10 @@ class Sandbox(Lesson):
     def view(self, values: Values) -> View:
         model = self.model
         if model is None:
-            return View(
-                ""
-                if self.table is None
-                else f"{len(self.table):,} rows and {self.table.shape[1]} columns are open."
-            )
+            if self.table is None:
+                return View()
+            size = f"{len(self.table):,} rows and {self.table.shape[1]} columns are open."
+            return View(" ".join([size, *self.notes]))
         output, setting = model.verdict.outputs[0], {name: values[f"input {name}"] for name in model.inputs}
         mean, _, low, high, _, outside = model.fields(model.schema.parse(pd.DataFrame([setting]))[0])[0, 0]
         charts = held_out_charts(output)
@@ -111,4 +123,4 @@ class Sandbox(Lesson):
             ("95% interval", f"{low:.4g} to {high:.4g}"),
             ("Inside the data", "no" if outside else "yes"),
         ]
-        return View(" ".join([in_words(output), *model.verdict.notes]), charts, facts)
+        return View(" ".join([in_words(output), *self.notes, *model.verdict.notes]), charts, facts)

@@ -2,6 +2,8 @@
 "use strict";
 
 const POLL_MS = 300;
+// Of a step. A browser rounds a slider's numbers, which can put its last step just out of reach or of range.
+const SLACK = 1e-3;
 const byId = (id) => document.getElementById(id);
 const api = `/api/${(sessionStorage.tab ??= crypto.randomUUID())}`;
 const remembered = {};
@@ -27,12 +29,12 @@ const guarded = (task) => (...given) => task(...given).catch((error) => say("err
 function control({ name, label, options, low, high, step }) {
   const input = options
     ? element("select", {}, ...options.map((option) => element("option", { value: option }, option)))
-    : element("input", { type: "range", min: low, max: high, step });
+    : element("input", { type: "range", min: low, max: high + step * SLACK, step });
   const reading = element("output", { ariaHidden: "true" });
   const show = () => (reading.textContent = options ? "" : Number(values()[name].toPrecision(5)));
   Object.assign(input, { name, value: values()[name], ariaLabel: label });
   input.oninput = () => {
-    values()[name] = options ? input.value : input.valueAsNumber;
+    values()[name] = options ? input.value : Math.min(Math.max(input.valueAsNumber, low), high);
     show();
     refresh();
   };

@@ -1,0 +1,149 @@
+"""Rows that sum up the others, such as a mean or a total, and so are no runs."""
+
+import functools
+import re
+import warnings
+from collections import Counter
+from collections.abc import Callable, Sequence
+
+import numpy as np
+import pandas as pd
+
+from emulant.files.cells import is_word
+from emulant.files.layout import NO_RESULT, shape
+
+Statistic = Callable[[np.ndarray], np.ndarray]
+
+_SEARCHED_ROWS = 5000  # from the end; only a short table has summaries among its rows
+_COMPARED_ROWS = 50
+_FEWEST_RUNS = 4  # for a summary that no word names
+_RELATIVE_ERROR = 1e-3
+_MOST_DECIMALS = 15
+
+
+def _sum(values: np.ndarray) -> np.ndarray:
+    return np.nansum(values, axis=0)
+
+
+def _mean(values: np.ndarray) -> np.ndarray:
+    return np.nanmean(values, axis=0)
+
+
+def _count(values: np.ndarray) -> np.ndarray:
+    return np.sum(~np.isnan(values), axis=0)
+
+
+def _spreads(values: np.ndarray) -> np.ndarray:
+    """The sd, the variance and the standard error, each of a sample and of a population."""
+    sds = np.array([np.nanstd(values, axis=0, ddof=ddof) for ddof in (0, 1)])
+    return np.vstack([sds, sds**2, sds / np.sqrt(_count(values))])
+
+
+# A spreadsheet's row of totals often averages the columns that make no sense added up.
+_STATISTICS: dict[str, tuple[Statistic, ...]] = {
+    "(sub)?totals?|sums?|summe|gesamt": (_sum, _mean),
+    "means?|averages?|avg|mittelwert|moyenne": (_mean,),
+    r"median": (lambda values: np.nanmedian(values, axis=0),),
+    r"s\.?d|std?[. ]*dev\w*|std|standard (deviation|error)|sem?|var|variance": (_spreads,),
+    r"min|minimum": (lambda values: np.nanmin(values, axis=0),),
+    r"max|maximum": (lambda values: np.nanmax(values, axis=0),),
+    r"range": (lambda values: np.nanmax(values, axis=0) - np.nanmin(values, axis=0),),
+    r"count": (_count,),
+}
+_NAMED = {re.compile(rf"\b({words})\b", re.IGNORECASE): found for words, found in _STATISTICS.items()}
+_ANY_NAME = re.compile(rf"\b({'|'.join(_STATISTICS)})\b", re.IGNORECASE)
+
+
+def summary_rows(table: pd.DataFrame, *, bare: bool = True) -> np.ndarray:
+    """Which rows are summaries. A name is not enough, since a material may be called Total.
+
+    The row's numbers must bear its name out, or it must close the table with a name that no run could have.
+    With `bare`, a last row of exact sums needs no name.
+    """
+    found = np.zeros(len(table), bool)
+    texts = [
+        column.iloc[-_SEARCHED_ROWS:].to_numpy() for _, column in table.items() if column.dtype.kind == "O"
+    ]
+    offset = max(len(table) - _SEARCHED_ROWS, 0)
+    names = {offset + row: cell for column in texts for row, cell in enumerate(column) if _is_name(cell)}
+    runs = np.ones(len(table), bool)
+    runs[list(names)] = False
+    if runs.sum() < 2:
+        return found
+
+    def is_foreign(row: int) -> bool:
+        others = np.flatnonzero(runs[offset:-1])[-_COMPARED_ROWS:]
+        return any(_is_odd_one_out(column[row - offset], column[others]) for column in texts)
+
+    if not names:
+        if len(table) > _FEWEST_RUNS and (bare or texts):
+            found[-1] = _is_unnamed_summary(table, is_foreign(len(table) - 1), bare)
+        return found
+    values, counts = _numbers(table), Counter(names.values())
+    first_run, last_run = np.flatnonzero(runs)[[0, -1]]
+    overall = _Figures(values[runs])
+    group, start = overall, 0
+    for row, name in sorted(names.items()):
+        statistics = [each for words, some in _NAMED.items() if words.search(name) for each in some]
+        if row and runs[row - 1]:
+            group, start = _Figures(values[start:row][runs[start:row]]), row  # which a subtotal would cover
+        borne_out = any(figures.share(values[row], statistics) == 1 for figures in (group, overall))
+        if row > last_run:
+            # Most of a run's numbers are never sums by chance.
+            adds_up = counts[name] == 1 and _sum in statistics and overall.share(values[row], [_sum]) > 0.5
+            found[row] = borne_out or adds_up or found[row - 1] or is_foreign(row)
+        elif borne_out:
+            # A lone "mean" between "low" and "high" is a case of its own.
+            found[row] = row < first_run or counts[name] > 1 or _sum in statistics or is_foreign(row)
+    return found
+
+
+def _is_name(cell: object) -> bool:
+    return isinstance(cell, str) and _ANY_NAME.search(cell) is not None
+
+
+def _is_odd_one_out(cell: object, others: np.ndarray) -> bool:
+    """Whether this is a word where every run has a number, or a numbered name such as R12."""
+    if not isinstance(cell, str) or not is_word(cell) or re.search(r"\d", cell) or NO_RESULT.search(cell):
+        return False
+    shapes = {shape(str(other)) for other in others}
+    return len(shapes) == 1 and "0" in shapes.pop()
+
+
+def _is_unnamed_summary(table: pd.DataFrame, foreign: bool, bare: bool) -> bool:
+    """Whether the last row is the sums of the others, or their means under a word that is not known here."""
+    values = table.select_dtypes("number").to_numpy(float, na_value=np.nan)
+    last, others = values[-1], values[:-1]
+    if np.sum(np.abs(last) > 0) < 2:
+        return False
+    if foreign:
+        return _Figures(others).share(last, [_sum, _mean]) == 1
+    return bare and bool(np.all(np.isclose(last, _sum(others), rtol=1e-6, atol=0) | np.isnan(last)))
+
+
+def _numbers(table: pd.DataFrame) -> np.ndarray:
+    columns = [
+        pd.to_numeric(column.astype(object), errors="coerce") if column.dtype.kind == "O" else column
+        for _, column in table.items()
+        if column.dtype.kind in "iufO"
+    ]
+    return np.column_stack([column.to_numpy(float, na_value=np.nan) for column in columns])
+
+
+class _Figures:
+    """The statistics of some runs, each worked out at most once."""
+
+    def __init__(self, runs: np.ndarray) -> None:
+        self._rows, self._of = len(runs), functools.cache(lambda statistic: statistic(runs))
+
+    def share(self, row: np.ndarray, statistics: Sequence[Statistic]) -> float:
+        """Of the row's numbers, how many are one of these statistics, to the digits that they show."""
+        filled = np.isfinite(row)
+        if self._rows < 2 or not filled.any():
+            return 0.0
+        with warnings.catch_warnings(action="ignore", category=RuntimeWarning):  # of columns with no numbers
+            shown, expected = row[filled], np.vstack(list(map(self._of, statistics)))[:, filled]
+            agrees = np.isclose(shown, expected, rtol=_RELATIVE_ERROR, atol=0)
+            for decimals in range(_MOST_DECIMALS):
+                agrees |= expected.round(decimals) == shown
+        return float(agrees.any(axis=0).mean())
