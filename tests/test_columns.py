@@ -13,9 +13,9 @@ import pytest
 
 import emulant
 from emulant.api.columns import Column, as_table, numbers
-from emulant.api.fit import schema_of
 from emulant.api.logs import Channels, column_notes, log_tables, read_logs, read_run
 from emulant.api.measurements import Measurements
+from emulant.api.schemas import schema_of
 from emulant.cli.main import app
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.playground.sandbox import Sandbox
@@ -97,6 +97,18 @@ def test_labels_stay_as_typed(labels, tmp_path):
     cells = emulant.read_table(tmp_path / "runs.csv")["part"]
     column = Column.of(cells, True)
     assert list(column.categories) == labels and column.parse(cells).tolist() == [0, 1, 2]
+
+
+@pytest.mark.parametrize(
+    ("cells", "note"),
+    [
+        ("1.1 1.10 1.2 " * 2, "taken as categories: 1.1, 1.10, 1.2"),
+        ("0.5 0.50 0.5 0.7", "taken as one number"),
+    ],
+)
+def test_spellings_that_recur_are_labels_and_a_slip_is_a_number(cells, note, tmp_path):
+    (tmp_path / "runs.csv").write_text("\n".join(["part", *cells.split()]))
+    assert note in inputs_of(part=emulant.read_table(tmp_path / "runs.csv")["part"])[1]
 
 
 def test_a_number_finds_its_label_unless_spelling_matters():

@@ -51,6 +51,7 @@ def _number(decimal: str, thousands: str) -> re.Pattern[str]:
 
 
 _NUMBER = {".": _number(".", ","), ",": _number(",", ".")}
+_ANY_NUMBER = re.compile("|".join(pattern.pattern for pattern in _NUMBER.values()))
 _TO_PYTHON = {
     decimal: str.maketrans(f"−–dD{decimal}", "--ee.", f"{thousands}'’ \xa0\u2009\u202f")
     for decimal, thousands in (".,", ",.")
@@ -62,6 +63,7 @@ _PROOF = {
     for mark in ".,"
 }
 _FRACTION = re.compile(r"\d+[.,]0*[1-9]\d*")
+_PADDED_FRACTION = re.compile(f"0[ {END}]")
 _ZERO_PADDED = re.compile(rf"{END} *0\d+ *{END}")
 # From 3.1, pandas parses floats exactly unasked, and warns if asked.
 _PANDAS = tuple(map(int, pd.__version__.split(".")[:2]))
@@ -71,7 +73,7 @@ _FORMULA = re.compile(r"'*\s*[-+=@]")
 
 
 def is_number(cell: str) -> bool:
-    return any(pattern.fullmatch(cell) for pattern in _NUMBER.values())
+    return _ANY_NUMBER.fullmatch(cell) is not None
 
 
 def is_ambiguous(cell: str) -> bool:
@@ -188,9 +190,9 @@ def _parse_column(column: str, decimal: str, gaps: Set[str]) -> pd.Series:
 
 def _may_hide_labels(column: str, values: pd.Series) -> bool:
     """A quick test, which spares long columns of measurements the search for 1.1 beside 1.10."""
-    if values.iloc[: 10 * _FEW_VALUES].nunique() > _FEW_VALUES:
+    if len(set(values.to_numpy()[: 2 * _FEW_VALUES].tolist())) > _FEW_VALUES:
         return False
-    return any(cell in column for cell in (f"0{END}", "0 ")) and _has_twins(set(column.split(END)))
+    return _PADDED_FRACTION.search(column) is not None and _has_twins(set(column.split(END)))
 
 
 def _has_twins(cells: Iterable[str]) -> bool:
@@ -201,12 +203,14 @@ def _has_twins(cells: Iterable[str]) -> bool:
 
 def _parse_cells(cells: list[str], decimal: str, gaps: Set[str]) -> pd.Series:
     """The slow path, for the distinct cells of a column that holds more than plain numbers."""
-    numbers = {cell: value for cell in cells if (value := parse_number(cell, decimal)) is not None}
+    numbers = {
+        cell: value for cell in filter(is_number, cells) if (value := parse_number(cell, decimal)) is not None
+    }
     if all(map(str.isdigit, numbers)) and (codes := {cell for cell in numbers if re.match(r"0\d", cell)}):
         same_width = len(set(map(len, numbers))) == 1  # 007 beside 120 is a column of codes, not a slip
         numbers = {} if same_width else {cell: numbers[cell] for cell in numbers.keys() - codes}
     words = set(cells) - numbers.keys() - gaps
-    if not words and not _has_twins(numbers):
+    if not words and not (len(numbers) <= _FEW_VALUES and _has_twins(numbers)):
         values = pd.Series([numbers.get(cell, math.nan) for cell in cells])
         return values.astype(float) if values.dtype == object else values
     if all(value in (math.inf, -math.inf) for value in numbers.values()):

@@ -11,6 +11,7 @@ from emulant.files.layout import COMMENT_MARK, NO_RESULT, ROW_NAMES, Header, Row
 
 _BATCH_ROWS = 500  # and so the longest footer
 _SHOWN_LINES = 5
+_PLAIN_START = re.compile(r"-?\w")
 _SPREADSHEET_ERROR = re.compile(r"#(N/A|[A-Z/0]+[!?])", re.IGNORECASE)
 
 
@@ -70,7 +71,7 @@ def gather_columns(rows: Iterable[Row], header: Header) -> Columns:
 def _uncommented(rows: Iterable[Row], header: Header, width: int, comments: list[int]) -> Iterator[Row]:
     """Adds to `comments` the lines of those that might have been taken for data."""
     for row in rows:
-        if row.cells and row.cells[0][:1].isdigit():
+        if row.cells and _PLAIN_START.match(row.cells[0]):
             yield row  # most rows leave here, at the least cost
         elif is_blank(row.cells):
             continue

@@ -1,0 +1,134 @@
+"""Which rows and columns of a user's table a model is fitted on, and as what."""
+
+from collections import Counter, defaultdict
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+import pandas as pd
+
+from emulant.api.columns import (
+    MAX_INPUTS,
+    Column,
+    Schema,
+    as_table,
+    find_column,
+    find_columns,
+    holds_labels,
+    unit_notes,
+)
+from emulant.errors import EmulantError
+from emulant.files.cells import Spelled
+from emulant.files.names import is_counter
+from emulant.files.summaries import summary_rows
+
+_FEWEST_NAMED_ROWS = 10
+
+
+def without_summaries(X: Any, y: Any, fidelity: Any, notes: list[str]) -> tuple[Any, Any, Any]:
+    """Without the rows that sum up the others, which a table read by pandas may still have."""
+    if not isinstance(X, pd.DataFrame) or not isinstance(y, pd.DataFrame | pd.Series) or len(X) != len(y):
+        return X, y, fidelity
+    parts: list[Any] = [X.index.to_frame(), X, y] if X.index.dtype.kind == "O" else [X, y]
+    table = pd.concat([part.reset_index(drop=True) for part in parts], axis=1, ignore_index=True)
+    summaries = summary_rows(as_table(table, "X", "x")[0], bare=False)
+    if not summaries.any():
+        return X, y, fidelity
+    notes.append(f"Rows that sum up the others are left out: {', '.join(map(str, X.index[summaries]))}.")
+    levels = np.asarray(fidelity)[~summaries] if np.shape(fidelity)[:1] == summaries.shape else fidelity
+    return X[~summaries], y[~summaries], levels
+
+
+def _used_columns(
+    table: pd.DataFrame, chosen: Sequence[str] | None, labels: set[str], counters: bool, notes: list[str]
+) -> list[str]:
+    if chosen is not None:
+        used = find_columns([chosen] if isinstance(chosen, str) else chosen, table)
+        if others := [repr(name) for name in table.columns if name not in used]:
+            notes.append(f"Columns that are not among the inputs, and are left out: {', '.join(others)}.")
+        return list(dict.fromkeys(used))
+    counting = [] if counters else [name for name in table if name not in labels and is_counter(table[name])]
+    used = [str(name) for name in table.columns if name not in counting]
+    # Where nothing else changes, the counter is what was swept.
+    if not counting or not any(table[name].nunique() > 1 and not _names_rows(table[name]) for name in used):
+        return list(table.columns)
+    notes += [
+        f"{name!r} is left out: it only numbers the runs. To use it, give --input or inputs=."
+        for name in counting
+    ]
+    return used
+
+
+def _names_rows(cells: pd.Series) -> bool:
+    return len(cells) >= _FEWEST_NAMED_ROWS and holds_labels(cells) and cells.map(str).is_unique
+
+
+def _spelling_matters(cells: pd.Series, notes: list[str]) -> bool:
+    """Whether numbers such as 1.1 and 1.10 are labels: they are if each recurs, and so is no slip."""
+    if cells.dtype != object or not any(isinstance(cell, Spelled) for cell in cells):
+        return False
+    counts = Counter((cell, str(cell)) for cell in cells if isinstance(cell, float) and cell % 1 > 0)
+    spellings: dict[float, list[str]] = defaultdict(list)
+    for value, text in counts:
+        spellings[value].append(text)
+    twins = {value: texts for value, texts in spellings.items() if len(texts) > 1}
+    if any(all(counts[value, text] > 1 for text in texts) for value, texts in twins.items()):
+        return True
+    if twins:
+        notes.append(
+            f"In {cells.name!r}, {' and '.join(next(iter(twins.values())))} are taken as one number. If they are"
+            " labels, name the column as categorical."
+        )
+    return False
+
+
+def schema_of(
+    X: Any,
+    y: Any,
+    categorical: Sequence[str | int],
+    notes: list[str],
+    *,
+    inputs: Sequence[str] | None = None,
+    counters: bool = True,
+) -> tuple[pd.DataFrame, Schema]:
+    """`inputs` picks the columns. Otherwise all are used, but for counters if `counters` is false."""
+    (table, named), (targets, _) = as_table(X, "X", "x"), as_table(y, "y", "y")
+    if not table.size or not targets.size:
+        raise EmulantError(
+            f"There is nothing to fit: X has shape {table.shape} and y {targets.shape}. Give at least one"
+            " row, input and output."
+        )
+    named_labels = [categorical] if isinstance(categorical, str) else categorical
+    by_position: dict[str | int, str] = dict(enumerate(table.columns))
+    labels = {find_column(by_position.get(column, str(column)), table) for column in named_labels}
+    used = _used_columns(table, inputs, labels, counters, notes)
+    notes += unit_notes(table[[name for name in used if name not in labels]]) + unit_notes(targets)
+    columns = []
+    for name in used:
+        cells = table[name]
+        is_text = name not in labels and (holds_labels(cells) or _spelling_matters(cells, notes))
+        if is_text and named and len(used) > 1 and _names_rows(cells):
+            notes.append(
+                f"{name!r} is left out: it has a different label on every row, so it can predict nothing."
+            )
+            continue
+        columns.append(Column.of(cells, is_text or name in labels))
+        if is_text:
+            categories = columns[-1].categories or ()
+            notes.append(
+                f"{name!r} is taken as categories:"
+                f" {', '.join(categories[:8])}{', ...' * (len(categories) > 8)}."
+            )
+    width = sum(column.width for column in columns)
+    if not 0 < width <= MAX_INPUTS:
+        raise EmulantError(
+            f"X has {width:,} usable inputs, counting each category; the limit is 1 to {MAX_INPUTS}. Choose"
+            " the inputs that matter."
+        )
+    return table, Schema(
+        tuple(columns),
+        tuple(targets.columns),
+        named,
+        np.ndim(y) == 1,
+        isinstance(y, pd.Series | pd.DataFrame | dict),
+    )
