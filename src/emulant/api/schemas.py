@@ -76,8 +76,8 @@ def _spelling_matters(cells: pd.Series, notes: list[str]) -> bool:
         return True
     if twins:
         notes.append(
-            f"In {cells.name!r}, {' and '.join(next(iter(twins.values())))} are taken as one number. If they are"
-            " labels, name the column as categorical."
+            f"In {cells.name!r}, {' and '.join(next(iter(twins.values())))} are taken as one number. If"
+            " they are labels, name the column as categorical."
         )
     return False
 
