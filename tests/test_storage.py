@@ -14,6 +14,7 @@ import safetensors.numpy
 import emulant
 from emulant import EmulantError
 from emulant.files import emu
+from emulant.files.schema import VERSION
 
 FIXTURES = Path(__file__).parent / "fixtures"
 EXPECTED = json.loads((FIXTURES / "expected.json").read_text())
@@ -81,7 +82,7 @@ def test_broken_foreign_and_newer_files_are_refused(tmp_path):
         (lambda: path.write_bytes(whole[:-1] + bytes([whole[-1] ^ 1])), "checksum"),
         (lambda: path.write_bytes(pickle.dumps(Trap())), "not a .emu file"),
         (lambda: safetensors.numpy.save_file({"w": np.ones(2)}, path), "did not write"),
-        (lambda: rewritten(path, lambda manifest: manifest.update(version=2)), "Upgrade emulant"),
+        (lambda: rewritten(path, lambda manifest: manifest.update(version=VERSION + 1)), "Upgrade emulant"),
         (
             lambda: rewritten(
                 path,

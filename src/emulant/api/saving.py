@@ -2,10 +2,10 @@
 
 from pathlib import Path
 
+from emulant.files import emu
+
 
 class Saveable:
     def save(self, path: str | Path) -> None:
         """Write a `.emu` file, which `emulant.load` opens. A failure leaves any earlier file whole."""
-        from emulant.api.storage import save  # which lists this class's subclasses
-
-        save(self, path)
+        emu.write(path, self)

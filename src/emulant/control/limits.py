@@ -50,6 +50,7 @@ class StateLimits(NamedTuple):
     scale: Array  # of each observation
     margin: Array  # how far inside, in scales, the charge begins
     weight: Array
+    softness: float = 0.02  # the width, in scales, over which the charge sets in
 
     def excess(self, observation: Array) -> Array:
         """How far, in scales, the worst observation lies outside its bounds. Negative is inside."""
@@ -58,9 +59,8 @@ class StateLimits(NamedTuple):
         ).max(axis=-1)
 
     def charge(self, observation: Array) -> Array:
-        softness = 0.02
         beyond = (
             jnp.stack([self.low - observation, observation - self.high]).clip(-1e30) / self.scale
             + self.margin
         )
-        return self.weight * softness * jax.nn.softplus(beyond / softness).sum(axis=(0, -1))
+        return self.weight * self.softness * jax.nn.softplus(beyond / self.softness).sum(axis=(0, -1))

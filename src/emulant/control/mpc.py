@@ -25,12 +25,13 @@ from emulant.core.emulator import in_single_precision
 from emulant.dynamics.interface import Dynamics, Step
 
 _PLANTS, _PLANS, _PROPOSAL_SETS = 4, 16, 32
+_COLD_EVERY = 4  # one plan in this many starts from the law alone, and the rest from the last plan
 
 
 @serial
-def _draw(dynamics: Dynamics, seed: Array) -> Step:
-    keys = jax.random.split(jax.random.key(seed), _PLANTS)
-    return in_single_precision(eqx.filter_vmap(lambda key: dynamics.draw(key, 1, FEATURES))(keys))
+def _draw(dynamics: Dynamics, seed: Array, plants: int, features: int) -> Step:
+    keys = jax.random.split(jax.random.key(seed, impl="threefry2x32"), plants)
+    return in_single_precision(eqx.filter_vmap(lambda key: dynamics.draw(key, 1, features))(keys))
 
 
 def _proposals(rng: np.random.Generator, horizon: int, actions: int) -> np.ndarray:
@@ -51,20 +52,30 @@ class Planner(Policy):
     objective: Objective
     horizon: int = eqx.field(static=True)
     length: int = eqx.field(static=True)  # of an episode, at whose end any terminal cost falls
-    seed: Array
+    seed: Array  # of the drawn plants
+    features: int = eqx.field(static=True)  # random basis functions in each of them
+    noise: Array = eqx.field(repr=False)  # (plants, horizon, 1, state size)
+    proposals: Array = eqx.field(repr=False)  # (sets, plans, horizon, action size)
+    warm: Array = eqx.field(repr=False)  # which plans start from the last one
     plants: Step = eqx.field(repr=False)
-    noise: Array = eqx.field(repr=False)
-    proposals: Array = eqx.field(repr=False)
 
     def __init__(
-        self, law: Trainable, dynamics: Dynamics, objective: Objective, horizon: int, length: int, seed: Array
+        self,
+        law: Trainable,
+        dynamics: Dynamics,
+        objective: Objective,
+        horizon: int,
+        length: int,
+        seed: Array,
+        features: int,
+        noise: Array,
+        proposals: Array,
+        warm: Array,
     ) -> None:
         self.law, self.dynamics, self.objective = law, dynamics, objective
-        self.horizon, self.length, self.seed = horizon, length, seed
-        rng = np.random.default_rng(int(seed))
-        self.plants = _draw(dynamics, seed)
-        self.noise = rng.standard_normal((_PLANTS, horizon, 1, dynamics.state_size))
-        self.proposals = _proposals(rng, horizon, dynamics.action_size)
+        self.horizon, self.length, self.seed, self.features = horizon, length, seed, features
+        self.noise, self.proposals, self.warm = noise, proposals, warm
+        self.plants = _draw(dynamics, seed, len(noise), features)
 
     @property
     def stand_in(self) -> Policy:
@@ -78,7 +89,7 @@ class Planner(Policy):
         return jnp.clip(actions + offsets * (high - low) / 2, low, high)
 
     def _costs(self, plant: Step, noise: Array, state: Array, plans: Array, time: Array) -> Array:
-        starts, noise = jnp.tile(state, (_PLANS, 1)), jnp.tile(noise, (1, _PLANS, 1))
+        starts, noise = jnp.tile(state, (len(plans), 1)), jnp.tile(noise, (1, len(plans), 1))
         paths = rollout(
             plant, in_single_precision(self.law), starts, noise, time, self._offset, plans.swapaxes(0, 1)
         )
@@ -90,8 +101,9 @@ class Planner(Policy):
         return (jnp.arange(self.horizon) < left) @ outcome.guided + final
 
     def act(self, memory: Any, state: Array, time: Array) -> tuple[Array, Any]:
-        warm = (np.arange(_PLANS) % 4 != 0)[:, None, None]
-        plans = jnp.clip(warm * memory + jnp.asarray(self.proposals)[time % _PROPOSAL_SETS], -2, 2)
+        proposals = jnp.asarray(self.proposals)[time % len(self.proposals)]
+        # An offset of two takes an action from one bound to the other.
+        plans = jnp.clip(jnp.where(self.warm[:, None, None], memory, 0) + proposals, -2, 2)
         costs = eqx.filter_vmap(lambda plant, noise: self._costs(plant, noise, state, plans, time))(
             self.plants, self.noise
         )
@@ -110,11 +122,17 @@ class Predictive(Designer):
         self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
     ) -> Planner:
         law = self.search(problem, rng, final, advance)
+        seed = rng.integers(2**31)
+        own, dynamics = np.random.default_rng(seed), problem.dynamics
         return Planner(
             law,
-            problem.dynamics,
+            dynamics,
             problem.objective,
             problem.horizon,
             problem.length,
-            np.asarray(rng.integers(2**31)),
+            np.asarray(seed),
+            FEATURES,
+            own.standard_normal((_PLANTS, problem.horizon, 1, dynamics.state_size)),
+            _proposals(own, problem.horizon, dynamics.action_size),
+            np.arange(_PLANS) % _COLD_EVERY != 0,
         )

@@ -12,8 +12,10 @@ from emulant.core.arrays import Array, as_floats, precision
 from emulant.core.emulator import UnitFree
 from emulant.dynamics.coordinates import Coordinates
 
-# A plain tanh never quite reaches the bounds, and the best action is often all that the actuator has.
-OVERDRIVE = 1.05
+
+def constant(value: float) -> Any:
+    """A number that shapes a policy but is not trained. As a field, it is saved with the policy."""
+    return eqx.field(static=True, default=value)
 
 
 class Policy(eqx.Module):
@@ -82,6 +84,11 @@ class NetworkLaw(Law):
 
     layers: tuple[LinearLaw, LinearLaw, LinearLaw]
     direct: LinearLaw
+    # Adam moves every weight about equally, so the sums over many units are scaled down, to change the
+    # action no faster than a single weight does.
+    hidden_gain: float = constant(0.2)
+    output_gain: float = constant(0.1)
+    direct_gain: float = constant(0.3)
 
     @classmethod
     def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "NetworkLaw":
@@ -92,11 +99,9 @@ class NetworkLaw(Law):
         return cls((first, second, last), LinearLaw.random(rng, features, actions))
 
     def __call__(self, features: Array) -> Array:
-        # Adam moves every weight about equally, so the sums over many units are scaled down, to change
-        # the action no faster than a single weight does.
         first, second, last = self.layers
-        hidden = jnp.tanh(second(0.2 * jnp.tanh(first(features))))
-        return last(0.1 * hidden) + self.direct(0.3 * features)
+        hidden = jnp.tanh(second(self.hidden_gain * jnp.tanh(first(features))))
+        return last(self.output_gain * hidden) + self.direct(self.direct_gain * features)
 
 
 class RadialLaw(Law):
@@ -106,6 +111,8 @@ class RadialLaw(Law):
     sharpness: Array
     weights: Array
     direct: LinearLaw
+    output_gain: float = constant(0.5)
+    direct_gain: float = constant(0.3)
 
     @classmethod
     def random(cls, rng: np.random.Generator, features: np.ndarray, actions: int) -> "RadialLaw":
@@ -118,7 +125,7 @@ class RadialLaw(Law):
 
     def __call__(self, features: Array) -> Array:
         bumps = jnp.exp(-jnp.sum(((features - self.centres) * self.sharpness) ** 2, axis=1))
-        return self.weights @ (0.5 * bumps) + self.direct(0.3 * features)
+        return self.weights @ (self.output_gain * bumps) + self.direct(self.direct_gain * features)
 
 
 LAWS: dict[str, type[Law]] = {"network": NetworkLaw, "rbf": RadialLaw, "linear": LinearLaw}
@@ -152,13 +159,15 @@ class Feedback(Trainable):
     coordinates: Coordinates
     centre: Array = eqx.field(converter=as_floats)
     scale: Array = eqx.field(converter=as_floats)
+    # A plain tanh never quite reaches the bounds, and the best action is often all that the actuator has.
+    overdrive: float = constant(1.05)
 
     def drive(self, state: Array) -> Array:
         features = (self.coordinates.features(state) - self.centre) / self.scale
         return self.law(features.astype(precision(self.law)))
 
     def squash(self, drive: Array) -> Array:
-        return jnp.clip(OVERDRIVE * jnp.tanh(drive), -1, 1)
+        return jnp.clip(self.overdrive * jnp.tanh(drive), -1, 1)
 
 
 class OwnPolicy(Trainable):

@@ -11,13 +11,10 @@ import jax.numpy as jnp
 import numpy as np
 from jax.flatten_util import ravel_pytree
 
-from emulant.control.policies import Policy, Trainable
+from emulant.control.policies import Policy, Trainable, constant
 from emulant.core.arrays import Array
 from emulant.core.transforms import Scaling
 from emulant.dynamics.statespace import StateSpace
-
-_QUEUE_BINS = 6
-_WIDEST_TRIM = 1.0  # in sds of the logged output
 
 
 def _indices() -> Any:
@@ -53,6 +50,11 @@ class Observer(eqx.Module):
     roles: Roles
     pace: Array  # of the integrator, a step
     band: Array  # the largest error that it takes in, so that a transient cannot wind it up
+    widest_trim: float = constant(1.0)  # in sds of the logged output
+    unwinding: float = constant(4.0)  # the largest error that shrinks a trim, as a multiple of that trim
+    error_gain: float = constant(5.0)  # magnifies small errors for the law
+    queue_bins: int = constant(6)  # into which the law's view of delayed inputs is pooled
+    saturation_tolerance: float = constant(1e-6)  # of an actuator's range
 
     @property
     def taps(self) -> np.ndarray:
@@ -75,10 +77,10 @@ class Observer(eqx.Module):
         growth = jnp.where(saturated, 0, self.band)
         error = jnp.clip(
             self._standardised(references) - outputs[tracked],
-            -growth - 4 * jnp.maximum(memory.trim, 0),
-            growth + 4 * jnp.maximum(-memory.trim, 0),
+            -growth - self.unwinding * jnp.maximum(memory.trim, 0),
+            growth + self.unwinding * jnp.maximum(-memory.trim, 0),
         )
-        trim = jnp.clip(memory.trim + self.pace * error, -_WIDEST_TRIM, _WIDEST_TRIM)
+        trim = jnp.clip(memory.trim + self.pace * error, -self.widest_trim, self.widest_trim)
         return Memory(
             memory.state + parts[0],
             memory.disturbance + parts[1],
@@ -95,9 +97,11 @@ class Observer(eqx.Module):
         """What the law sees."""
         wanted = self._standardised(references) + memory.trim
         error = wanted - memory.expected[np.array(self.roles.tracked)]
-        bins = np.array_split(np.eye(len(memory.queue))[1:], max(1, min(_QUEUE_BINS, len(memory.queue) - 1)))
+        bins = np.array_split(
+            np.eye(len(memory.queue))[1:], max(1, min(self.queue_bins, len(memory.queue) - 1))
+        )
         pooling = np.array([np.eye(len(memory.queue))[0], *(rows.mean(axis=0) for rows in bins if len(rows))])
-        parts = [memory.state, memory.disturbance, wanted, error, jnp.tanh(5 * error), measured]
+        parts = [memory.state, memory.disturbance, wanted, error, jnp.tanh(self.error_gain * error), measured]
         return jnp.concatenate([*parts, (pooling @ memory.queue).ravel()])
 
     def send(self, memory: Memory, action: Array, measured: Array) -> Memory:
@@ -113,7 +117,7 @@ class Observer(eqx.Module):
     def saturated(self, memory: Memory, low: Array, high: Array) -> Array:
         driven = np.array(self.roles.driven)
         last = (self.inputs.low + self.inputs.span * memory.queue[0])[driven]
-        return jnp.all(jnp.minimum(last - low, high - last) <= 1e-6 * (high - low))
+        return jnp.all(jnp.minimum(last - low, high - last) <= self.saturation_tolerance * (high - low))
 
 
 class Regulator(Policy):

@@ -1,11 +1,10 @@
 """`.emu` files: safetensors, with a JSON manifest that says how the arrays make up one object.
 
-An object is stored as the name of a known type and the arguments of its constructor. Loading calls only
-those constructors, so a file can never name code to run.
+An object is stored as the name of a type in the schema, and that type's fields. Loading builds only those
+types, so a file can never name code to run.
 """
 
 import hashlib
-import inspect
 import json
 import pkgutil
 from collections.abc import Mapping
@@ -20,27 +19,30 @@ import safetensors.numpy
 
 from emulant.errors import EmulantError
 from emulant.files.atomic import write_atomically
+from emulant.files.schema import TYPES, VERSION
+from emulant.files.upgrades import upgraded
 
-FORMAT_VERSION = 1
+_NAMES = {stored.home: name for name, stored in TYPES.items()}
 
 
-def write(path: str | Path, value: object, types: Mapping[str, str]) -> None:
-    """`types` gives each known type's home, as module:name."""
+def write(path: str | Path, value: object) -> None:
     arrays: dict[str, np.ndarray] = {}
-    names = {kind: name for name, kind in types.items()}
-    manifest = json.dumps({"version": FORMAT_VERSION, "object": _encode(value, names, arrays)})
+    manifest = json.dumps({"version": VERSION, "object": _encode(value, arrays)})
     write_atomically(
         path, safetensors.numpy.save(arrays, {"emulant": manifest, "sha256": _digest(manifest, arrays)})
     )
 
 
-def _encode(value: Any, names: Mapping[str, str], arrays: dict[str, np.ndarray]) -> Any:
-    if (home := f"{type(value).__module__}:{type(value).__name__}") in names:
-        arguments = inspect.signature(type(value)).parameters
-        return {
-            "type": names[home],
-            "fields": {name: _encode(getattr(value, name), names, arrays) for name in arguments},
-        }
+def _encode(value: Any, arrays: dict[str, np.ndarray]) -> Any:
+    home = f"{type(value).__module__}:{type(value).__qualname__}"
+    if name := _NAMES.get(home):
+        fields = {field: _encode(getattr(value, field), arrays) for field in TYPES[name].fields}
+        return {"type": name, "fields": fields}
+    if home.startswith("emulant."):
+        raise EmulantError(
+            f"A {type(value).__name__} has no place in a .emu file, so this cannot be saved. Save the models,"
+            " dynamics or policy that it was made from."
+        )
     if value is None or isinstance(value, bool | int | float | str):
         return value
     if isinstance(value, np.generic):
@@ -50,9 +52,9 @@ def _encode(value: Any, names: Mapping[str, str], arrays: dict[str, np.ndarray])
         arrays[str(len(arrays))] = np.asarray(value, order="C")
         return {"array": str(len(arrays) - 1)}
     if type(value) in (list, tuple):
-        return [_encode(item, names, arrays) for item in value]
+        return [_encode(item, arrays) for item in value]
     # The user's own function or module: its arrays are kept, and its code is asked for again on loading.
-    leaves = [_encode(leaf, names, arrays) for leaf in jax.tree.leaves(value) if eqx.is_array(leaf)]
+    leaves = [_encode(leaf, arrays) for leaf in jax.tree.leaves(value) if eqx.is_array(leaf)]
     return {"own": _own_name(value), "arrays": leaves}
 
 
@@ -68,7 +70,7 @@ def _digest(manifest: str, arrays: Mapping[str, np.ndarray]) -> str:
     return digest.hexdigest()
 
 
-def read(path: str | Path, types: Mapping[str, str], like: Any = None) -> Any:
+def read(path: str | Path, like: Any = None) -> Any:
     """`like` is the user's own part of the object, or a list of them, where it has any."""
     if not Path(path).is_file():
         raise EmulantError(f"There is no file at {path}. Check the path.")
@@ -79,15 +81,16 @@ def read(path: str | Path, types: Mapping[str, str], like: Any = None) -> Any:
             if "emulant" not in metadata:
                 raise EmulantError(f"{path} holds tensors that emulant did not write. Give a .emu file.")
             manifest = json.loads(metadata["emulant"])
-            if manifest["version"] > FORMAT_VERSION:
+            if manifest["version"] > VERSION:
                 raise EmulantError(
-                    f"{path} has format {manifest['version']}, newer than this emulant's {FORMAT_VERSION}."
+                    f"{path} has format {manifest['version']}, newer than this emulant's {VERSION}."
                     " Upgrade emulant."
                 )
             arrays = {name: file.get_tensor(name) for name in file.keys()}  # noqa: SIM118 - not a dict
         if metadata["sha256"] != _digest(metadata["emulant"], arrays):
             raise EmulantError(f"{path} is damaged: its contents do not match their checksum. {remedy}")
-        return _decode(manifest["object"], types, arrays, like if isinstance(like, list) else [like])
+        node = upgraded(manifest["object"], manifest["version"], arrays)
+        return _decode(node, arrays, like if isinstance(like, list) else [like])
     except EmulantError:
         raise
     except (safetensors.SafetensorError, OSError) as error:
@@ -96,22 +99,23 @@ def read(path: str | Path, types: Mapping[str, str], like: Any = None) -> Any:
         raise EmulantError(f"{path} is damaged: its manifest makes no sense ({error!r}). {remedy}") from error
 
 
-def _decode(node: Any, types: Mapping[str, str], arrays: Mapping[str, np.ndarray], own: list[Any]) -> Any:
+def _decode(node: Any, arrays: Mapping[str, np.ndarray], own: list[Any]) -> Any:
     if isinstance(node, list):
-        return tuple(_decode(item, types, arrays, own) for item in node)
+        return tuple(_decode(item, arrays, own) for item in node)
     if not isinstance(node, dict):
         return node
     if "array" in node:
         return arrays[node["array"]]
     if "own" in node:
-        return _refill(node["own"], _decode(node["arrays"], types, arrays, own), own)
-    if node["type"] not in types:
+        return _refill(node["own"], _decode(node["arrays"], arrays, own), own)
+    if node["type"] not in TYPES:
         raise EmulantError(
             f"The file holds a {node['type']!r}, which this emulant does not know. Upgrade emulant."
         )
-    return pkgutil.resolve_name(types[node["type"]])(
-        **{name: _decode(field, types, arrays, own) for name, field in node["fields"].items()}
-    )
+    home, fields = TYPES[node["type"]]
+    if set(node["fields"]) != set(fields):
+        raise ValueError(f"a {node['type']} has the fields {', '.join(fields)}")
+    return pkgutil.resolve_name(home)(**{name: _decode(node["fields"][name], arrays, own) for name in fields})
 
 
 def _refill(name: str, stored: tuple[np.ndarray, ...], own: list[Any]) -> Any:

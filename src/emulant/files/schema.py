@@ -1,0 +1,142 @@
+"""The schema of `.emu` files: each type that one may hold, by the name that it has there, and its fields.
+
+Names and fields are the format. To change them after a release, raise VERSION and add a step to
+`upgrades.py`. A class's home is no part of the format, and is imported only when a file holds that type.
+"""
+
+from typing import NamedTuple
+
+VERSION = 2
+
+
+class StoredType(NamedTuple):
+    home: str  # module:class
+    fields: tuple[str, ...]  # read as attributes on saving, and passed as keywords on loading
+
+
+def _stored(home: str, fields: str) -> StoredType:
+    return StoredType(f"emulant.{home}", tuple(fields.split()))
+
+
+TYPES = {
+    "column": _stored("api.columns:Column", "name categories"),
+    "schema": _stored("api.columns:Schema", "inputs outputs named_inputs flat_output pandas_output"),
+    "closed_loop": _stored("api.components:ClosedLoop", "dynamics policy steps"),
+    "component": _stored("api.components:Component", "part inputs outputs"),
+    "correction": _stored("api.components:Correction", "slope model after"),
+    "controller": _stored("api.controller:Controller", "policy coordinates actuator story"),
+    "story": _stored("api.controller:Story", "trials verdict plant"),
+    "plant_controller": _stored(
+        "api.design:PlantController", "policy coordinates actuator observations actions verdict"
+    ),
+    "tracking_verdict": _stored(
+        "api.design:TrackingVerdict",
+        "draws steps cost_mean cost_low cost_high end_chance limit_chance allowed_chance outside_share"
+        " pole_parts stable_share tracked offsets settled_share",
+    ),
+    "dynamics": _stored("api.dynamics:DynamicsModel", "dynamics"),
+    "basis": _stored("api.fields:Basis", "centre scale shapes missed"),
+    "field_model": _stored("api.fields:FieldModel", "schema components basis verdict"),
+    "linear_model": _stored("api.linear:LinearModel", "dynamics"),
+    "channels": _stored("api.logs:Channels", "inputs outputs time interval"),
+    "model": _stored("api.model:Model", "schema emulators supports verdict"),
+    "plant_model": _stored("api.plant_model:PlantModel", "channels ensemble logs arx_lags verdict"),
+    "plant_verdict": _stored("api.plant_verdict:PlantVerdict", "outputs notes row_word model unidentified"),
+    "run_verdict": _stored(
+        "api.plant_verdict:RunVerdict",
+        "name method rows rmse relative_rmse arx_rmse persistence_rmse coverage",
+    ),
+    "control_verdict": _stored(
+        "api.run:ControlVerdict",
+        "draws steps cost_mean cost_low cost_high end_chance limit_chance allowed_chance outside_share"
+        " pole_parts stable_share",
+    ),
+    "run": _stored("api.run:ControlRun", "trials policy dynamics verdict"),
+    "support": _stored("api.support:Support", "scaling axes low high doubtful_sd"),
+    "system": _stored("api.system:System", "components corrections"),
+    "output_verdict": _stored(
+        "api.verdict:OutputVerdict",
+        "name model method rows rmse relative_rmse coverage noise_sd outliers points",
+    ),
+    "verdict": _stored("api.verdict:TableVerdict", "outputs notes row_word"),
+    "ending": _stored("control.endings:Ending", "weights final_cost lasting_cost"),
+    "trial": _stored("control.learning:Trial", "trajectory realised predicted predicted_sd forecast"),
+    "actuator": _stored("control.limits:Actuator", "low high rate rest"),
+    "state_limits": _stored("control.limits:StateLimits", "low high scale margin weight softness"),
+    "planner": _stored(
+        "control.mpc:Planner", "law dynamics objective horizon length seed features noise proposals warm"
+    ),
+    "objective": _stored(
+        "control.objective:Objective", "step_cost terminal_cost endings centre scale caution limits"
+    ),
+    "step_cost": _stored("control.objective:StepCost", "coordinates given reward"),
+    "feedback": _stored("control.policies:Feedback", "law actuator coordinates centre scale overdrive"),
+    "linear_law": _stored("control.policies:LinearLaw", "gain offset"),
+    "network_law": _stored(
+        "control.policies:NetworkLaw", "layers direct hidden_gain output_gain direct_gain"
+    ),
+    "own_policy": _stored("control.policies:OwnPolicy", "law actuator rate inputs"),
+    "radial_law": _stored(
+        "control.policies:RadialLaw", "centres sharpness weights direct output_gain direct_gain"
+    ),
+    "time_varying": _stored("control.policies:TimeVarying", "gains offsets actuator"),
+    "observer": _stored(
+        "control.regulator:Observer",
+        "model gain cold inputs outputs roles pace band widest_trim unwinding error_gain queue_bins"
+        " saturation_tolerance",
+    ),
+    "regulator": _stored("control.regulator:Regulator", "observer law setpoints"),
+    "roles": _stored("control.regulator:Roles", "driven measured tracked settable delays"),
+    "at_level": _stored("core.composition:AtLevel", "joint level"),
+    "composed": _stored("core.composition:Composed", "inner outer mixing loading offset"),
+    "corrected": _stored("core.composition:Corrected", "parts weights noise"),
+    "mixture": _stored("core.composition:Mixture", "members gains"),
+    "stacked": _stored("core.emulator:Stacked", "members"),
+    "chance": _stored("core.transforms:Chance", "amplitude"),
+    "output_map": _stored("core.transforms:OutputMap", "scaling strength centre amplitude"),
+    "prior_mean": _stored("core.transforms:PriorMean", "function output"),
+    "scaling": _stored("core.transforms:Scaling", "low span"),
+    "transformed": _stored("core.transforms:Transformed", "latent inputs output prior_mean"),
+    "coordinates": _stored(
+        "dynamics.coordinates:Coordinates", "low high action_size history angles wrapped circles keeps_action"
+    ),
+    "emulated_dynamics": _stored(
+        "dynamics.emulated:EmulatedDynamics", "coordinates emulator noise_sd physics"
+    ),
+    "trajectory": _stored(
+        "dynamics.interface:Trajectory", "observations actions rewards terminated truncated"
+    ),
+    "linear_dynamics": _stored(
+        "dynamics.linear:LinearDynamics", "F f covariance centre whitener trajectories"
+    ),
+    "state_space": _stored("dynamics.statespace:StateSpace", "directions weights"),
+    "exact_gp": _stored("gp.exact:ExactGP", "kernel x y noise"),
+    "padded_gp": _stored("gp.exact:PaddedGP", "kernel x y noise whitener weights rows"),
+    "product": _stored("gp.kernels.base:Product", "left right"),
+    "restricted": _stored("gp.kernels.base:Restricted", "kernel columns"),
+    "sum": _stored("gp.kernels.base:Sum", "left right"),
+    "constant": _stored("gp.kernels.explicit:Constant", "variance"),
+    "linear": _stored("gp.kernels.explicit:Linear", "lengthscale origin"),
+    "varying_noise": _stored("gp.kernels.explicit:VaryingNoise", "variance kernel centres weights"),
+    "white": _stored("gp.kernels.explicit:White", "variance"),
+    "levels": _stored("gp.kernels.levels:Levels", "parts loadings noises"),
+    "bent": _stored("gp.kernels.maps:Bent", "kernel strength"),
+    "on_features": _stored("gp.kernels.maps:OnFeatures", "kernel function parameters"),
+    "sheared": _stored("gp.kernels.maps:Sheared", "kernel shear"),
+    "layered": _stored("gp.kernels.stationary:Layered", "lengthscale roughness fineness"),
+    "matern12": _stored("gp.kernels.stationary:Matern12", "lengthscale variance"),
+    "matern32": _stored("gp.kernels.stationary:Matern32", "lengthscale variance"),
+    "matern52": _stored("gp.kernels.stationary:Matern52", "lengthscale variance"),
+    "periodic": _stored("gp.kernels.stationary:Periodic", "period smoothness variance"),
+    "rbf": _stored("gp.kernels.stationary:RBF", "lengthscale variance"),
+    "sparse_gp": _stored("gp.sparse:SparseGP", "kernel inducing noise jitter gram projection"),
+    "ensemble": _stored(
+        "identification.ensemble:Ensemble",
+        "members shares delays inputs outputs known misfit tested doubt memory",
+    ),
+    "units": _stored("identification.ensemble:Units", "scaling low high"),
+    "member": _stored(
+        "identification.members:Member", "model anchors covariance noise disturbance persistence"
+    ),
+    "record": _stored("identification.records:Record", "inputs outputs starts"),
+}
