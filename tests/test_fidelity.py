@@ -13,7 +13,7 @@ from emulant.api.task import cheap_source, make_plant
 from emulant.control.modelling import Modeller
 from emulant.control.task import Task
 from emulant.gp.kernels import RBF
-from emulant.gp.stacking import fit_stacked
+from emulant.gp.stacking import fit_reward, fit_stacked
 from emulant.problems import mountain_car as car
 
 TEST = np.linspace(0, 1, 200)
@@ -139,7 +139,7 @@ def test_a_rough_simulator_makes_one_short_trial_go_far(recorded):
     errors = []
     for rehearsals in (paths, []):
         regress = functools.partial(fit_stacked, kernel=RBF())
-        problem = Modeller(plant, Task(history=0), regress, regress, rehearsals).problem(
+        problem = Modeller(plant, Task(history=0), regress, fit_reward, rehearsals).problem(
             [trial], trial.observations[:1]
         )
         model = DynamicsModel(problem.dynamics)

@@ -34,8 +34,8 @@ from emulant.control.tightening import Tightening
 from emulant.core.stopping import CHECKPOINT
 from emulant.dynamics.emulated import Physics
 from emulant.gp.family import KINDS
-from emulant.gp.kernels import Kernel, Matern52
-from emulant.gp.stacking import OwnFit, fit_own, fit_stacked
+from emulant.gp.kernels import Kernel
+from emulant.gp.stacking import OwnFit, fit_own, fit_reward, fit_stacked
 
 _DESIGNERS: dict[str, Callable[[Any], Designer]] = {
     "pilco": Pilco,
@@ -120,7 +120,7 @@ def learn_controller(
         plant,
         task,
         functools.partial(fit_own, model) if callable(model) else changes,
-        functools.partial(fit_stacked, kernel=Matern52()),
+        fit_reward,
         recordings,
     )
     tightening = Tightening(

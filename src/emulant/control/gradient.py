@@ -97,7 +97,7 @@ def search_direction(policy: Trainable, step: Step, objective: Objective, batch:
     sizes = jnp.sqrt(jnp.sum(by_unit**2, axis=(1, 3), keepdims=True)) + 1e-150
     by_unit *= jnp.minimum(1, _LARGEST_SHARE * jnp.sort(sizes.ravel())[3 * sizes.size // 4] / sizes)
     gains = jnp.nan_to_num(jnp.maximum(flights.costs[0] - flights.costs[1], 0), posinf=0)
-    imitation = forced * (_IMITATION * gains / batch.detour_steps)[:, None]
+    imitation = forced * (_IMITATION * gains / jnp.maximum(batch.detour_steps, 1))[:, None]
     largest = jnp.abs(by_unit).max() + imitation.max() + 1e-300  # costs have any size, and the law is float32
     gradient = pull_back(
         policy, flights.paths.states[:, :-1], by_unit / largest, imitation / largest, batch.detours

@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable
-from typing import Any, Protocol
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
@@ -35,6 +35,12 @@ class Regression(Protocol):
 
 # (inputs, outputs, previous=an earlier fit to the same columns, or None) -> fit
 Regress = Callable[..., Regression]
+
+
+class _Table(NamedTuple):
+    regress: Regress
+    x: np.ndarray
+    y: np.ndarray
 
 
 @dataclasses.dataclass
@@ -155,47 +161,39 @@ class Modeller:
             )
 
         inputs, missed, changes = table(trials)
-        cheap = table(self.rehearsals)[:2] if self.rehearsals else None
+        cheap = _Table(self.regress_changes, *table(self.rehearsals)[:2]) if self.rehearsals else None
         emulator, fit = self._regress(
-            ("changes", history, coordinates.circles), self.regress_changes, inputs, missed, cheap
+            ("changes", history, coordinates.circles), _Table(self.regress_changes, inputs, missed), cheap
         )
         size = np.sqrt(np.mean(changes**2, axis=0)) + 1e-300
         return EmulatedDynamics(coordinates, emulator, fit.noise_sd, physics), fit.held_out_sd / size
 
-    def _regress(
-        self,
-        key: tuple,
-        regress: Regress,
-        x: np.ndarray,
-        y: np.ndarray,
-        cheap: tuple[np.ndarray, np.ndarray] | None,
-    ) -> tuple[Emulator, Regression]:
+    def _regress(self, key: tuple, real: _Table, cheap: _Table | None = None) -> tuple[Emulator, Regression]:
         """With `cheap` data, the real trials need only show what its emulator misses."""
+        regress, x, y = real
         if cheap is None:
             fit = self._fits[key] = regress(x, y, previous=self._fits.get(key))
             return fit.emulator, fit
-        lower = self._regress((*key, "cheap"), regress, *cheap, None)[0]
+        lower = self._regress((*key, "cheap"), cheap)[0]
         guesses = map_rows(functools.partial(predicted, lower), x, 256, 256).mean
         slope = trusted_slope(guesses, y)
-        correction, fit = self._regress(key, regress, x, y - slope * guesses, None)
+        correction, fit = self._regress(key, real._replace(y=y - slope * guesses))
         return Corrected.of(lower, slope, correction), fit
 
     def _step_cost(self, trials: list[Trajectory], coordinates: Coordinates) -> StepCost:
         if self.task.cost is not None:
             return StepCost(coordinates, self.task.cost, None)
 
-        def table(paths: list[Trajectory]) -> tuple[np.ndarray, np.ndarray]:
+        def table(paths: list[Trajectory]) -> _Table:
             data = Transitions.of(paths, coordinates, self.plant.actuator.idle)
             data = data.take(~data.ended)  # the last step's bonus or penalty belongs to the ending
-            return np.asarray(coordinates.inputs(data.states, data.actions)), data.rewards[:, None]
+            regress = functools.partial(
+                self.regress_reward, rewards=data.rewards, circular=coordinates.circular
+            )
+            return _Table(
+                regress, np.asarray(coordinates.inputs(data.states, data.actions)), data.rewards[:, None]
+            )
 
-        (inputs, rewards), rewarded = (
-            table(trials),
-            [path for path in self.rehearsals if np.isfinite(path.rewards).all()],
-        )
-        cheap = table(rewarded) if rewarded else None
-        return StepCost(
-            coordinates,
-            None,
-            self._regress(("reward", inputs.shape[1]), self.regress_reward, inputs, rewards, cheap)[0],
-        )
+        real, rewarded = table(trials), [path for path in self.rehearsals if np.isfinite(path.rewards).all()]
+        key = "reward", real.x.shape[1], coordinates.circular
+        return StepCost(coordinates, None, self._regress(key, real, table(rewarded) if rewarded else None)[0])

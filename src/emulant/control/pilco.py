@@ -27,6 +27,9 @@ _SPRINT_STEPS, _ROUND_STEPS, _FINAL_STEPS = 100, 100, 300
 _EXTRA_ROUNDS = 5
 # A round that gains this share of what control has gained in all earns another.
 _WORTHWHILE = 0.01
+# Trimming takes small steps, so as to move the point of rest and leave the way there as it is.
+_TRIM_STEPS, _TRIM_RATES = 40, (0.01, 0.03)
+_LONG_RUN = 5000  # steps: a controller is left on for far longer than a trial
 _STEPS_PER_DRAW = 10
 _CONTINUING = PARTICLES // 4
 _ADAM = optax.scale_by_adam(b2=0.99)
@@ -68,7 +71,7 @@ def _descend(
     return jax.lax.scan(update, moving, (batches, rates))[0]
 
 
-def _batches(problem: Problem, rng: np.random.Generator) -> Batch:
+def _batches(problem: Problem, rng: np.random.Generator, detours: bool) -> Batch:
     shape = (_STEPS_PER_DRAW, PARTICLES)
     return Batch(
         starts=problem.starts[rng.integers(len(problem.starts), size=shape)],
@@ -78,21 +81,33 @@ def _batches(problem: Problem, rng: np.random.Generator) -> Batch:
         detours=np.clip(
             rng.uniform(-4, 4, (*shape, problem.coordinates.action_size)), -1, 1
         ),  # mostly at full effort
-        detour_steps=rng.integers(1, 2 + problem.horizon // 4, shape),
+        detour_steps=rng.integers(1, 2 + problem.horizon // 4, shape) if detours else np.zeros(shape, int),
     )
 
 
 def _train(
-    policy: Trainable, problem: Problem, rates: np.ndarray, rng: np.random.Generator, tick: Callable[[], None]
+    policy: Trainable,
+    problem: Problem,
+    rates: np.ndarray,
+    rng: np.random.Generator,
+    tick: Callable[[], None],
+    at_rest: bool = False,
 ) -> Trainable:
+    """`at_rest` trains on the long run alone: no particle starts again, and none takes a detour."""
     policy = in_single_precision(policy)
     zeros = jax.tree.map(np.zeros_like, eqx.filter(policy.law, eqx.is_inexact_array))
     adam = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
     climber = _Climber(policy, adam, np.full((PARTICLES, problem.starts.shape[1]), np.nan))
-    continuing = np.arange(PARTICLES) >= PARTICLES - _CONTINUING * (problem.length > problem.horizon)
+    carried = PARTICLES if at_rest else _CONTINUING if problem.length > problem.horizon else 0
+    continuing = np.arange(PARTICLES) >= PARTICLES - carried
     for part in (policy.learning_rate * rates).reshape(-1, _STEPS_PER_DRAW):
         moved = _descend(
-            climber, draw_plants(problem, rng), problem.objective, _batches(problem, rng), part, continuing
+            climber,
+            draw_plants(problem, rng),
+            problem.objective,
+            _batches(problem, rng, not at_rest),
+            part,
+            continuing,
         )
         climber = eqx.combine(jax.device_get(moved), climber)
         tick()
@@ -149,9 +164,11 @@ class _Race:
             raise InterruptedError
         self._advance((next(self._ticks) <= self._planned) / self._planned)
 
-    def entry(self, policy: Trainable) -> _Entry:
+    def entry(self, policy: Trainable, further_steps: int = 0) -> _Entry:
+        """Its score is the cost of an episode, and of `further_steps` like the last."""
         length = min(self._problem.length, 4 * self._problem.horizon)
-        score = simulate(self._problem, policy, length, 128, self._seed).guided.mean()
+        simulation = simulate(self._problem, policy, length, 128, self._seed)
+        score = simulation.guided.mean() + further_steps * simulation.last_guided.mean()
         return _Entry(float(np.nan_to_num(score, nan=np.inf)), policy)
 
     def leaders(
@@ -164,6 +181,23 @@ class _Race:
 
         entries = [*workers().map(run, policies, self._rng.spawn(len(policies))), *standing]
         return sorted(entries, key=lambda entry: entry.score)[:2]
+
+    def trimmed(self, policy: Trainable) -> Trainable:
+        """The policy after a little training on the long run alone, if a long run then costs less.
+
+        Resting near the optimum costs almost nothing beside the way there, so the search cannot see it.
+        """
+
+        def run(peak: float | None, rng: np.random.Generator) -> _Entry:
+            if peak is None:
+                return self.entry(policy, _LONG_RUN)
+            trained = _train(policy, self._problem, _rates(_TRIM_STEPS, peak), rng, self._tick, at_rest=True)
+            return self.entry(trained, _LONG_RUN)
+
+        peaks = (*_TRIM_RATES, None)
+        return min(
+            workers().map(run, peaks, self._rng.spawn(len(peaks))), key=lambda entry: entry.score
+        ).policy
 
 
 @dataclasses.dataclass
@@ -204,7 +238,10 @@ class Pilco(Designer):
                     break
                 before = leaders[0].score
                 leaders = race.leaders([entry.policy for entry in leaders], rates, leaders[:1])
+            best = leaders[0].policy
+            if final and problem.length > problem.horizon:
+                best = race.trimmed(best)
         finally:
             race.stopped = True  # so that Ctrl-C does not wait for the searches to finish
-        self._incumbent, self._state_size = cast(leaders[0].policy, np.float64), problem.starts.shape[1]
+        self._incumbent, self._state_size = cast(best, np.float64), problem.starts.shape[1]
         return self._incumbent

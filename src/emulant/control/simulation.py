@@ -40,6 +40,7 @@ class Simulation(NamedTuple):
     guided: np.ndarray
     paths: Paths
     survival: np.ndarray  # (steps, particles)
+    last_guided: np.ndarray  # of the last step alone
 
 
 @serial
@@ -95,7 +96,11 @@ def simulate(problem: Problem, policy: Policy, length: int, particles: int, seed
     final = outcome.survival[-1] * ends[-1]
     paths = Paths(np.concatenate([np.concatenate(starts)[None], states]), actions)
     return Simulation(
-        outcome.cost.sum(axis=0) + final, outcome.guided.sum(axis=0) + final, paths, outcome.survival
+        outcome.cost.sum(axis=0) + final,
+        outcome.guided.sum(axis=0) + final,
+        paths,
+        outcome.survival,
+        outcome.guided[-1],
     )
 
 

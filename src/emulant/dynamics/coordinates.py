@@ -102,6 +102,13 @@ class Coordinates(eqx.Module):
         turned = _cos_sin(observation[..., np.array(self.angles)])
         return namespace(observation).concatenate([observation[..., np.array(plain, int)], *turned], axis=-1)
 
+    @property
+    def circular(self) -> tuple[int, ...]:
+        """Where cosines and sines lie in an encoded observation, and so among the features."""
+        plain = [index for index in range(self.size) if index not in self.angles]
+        given = [plain.index(index) for index in itertools.chain(*self.circles)]
+        return (*given, *range(len(plain), len(plain) + 2 * len(self.angles)))
+
     def features(self, state: Array) -> Array:
         """What models and policies see. The past enters as changes, which are less collinear than values."""
         later = self.observation(state)

@@ -98,11 +98,14 @@ def _pull_back(
 class ExactEvidence:
     """Minus the log evidence of data in the unit cube, as a function of the hyperparameters.
 
-    The compiled parts are padded to `size` rows, so data of several lengths can share them.
+    The compiled parts are padded to `size` rows, so data of several lengths can share them. `row_noise`
+    is variance that each row has beyond the fitted noise, as a share of the kernel's mean variance.
     """
 
-    def __init__(self, x: np.ndarray, y: np.ndarray, size: int | None = None) -> None:
-        self.rows, self._y = len(x), y
+    def __init__(
+        self, x: np.ndarray, y: np.ndarray, size: int | None = None, row_noise: np.ndarray | None = None
+    ) -> None:
+        self.rows, self._y, self._row_noise = len(x), y, row_noise
         size = size or self.rows
         self._inputs = jax.device_put((pad_rows(x, size), (np.arange(size) < self.rows) / self.rows))
         # Waking a second thread takes longer than a small matrix does.
@@ -150,8 +153,9 @@ class ExactEvidence:
         """Rows with `known_variances` of their own fix the amplitude at one."""
         rows, (kernel, noise, _) = self.rows, hyperparameters
         own = known_variances is not None
-        if known_variances is not None:
-            covariance = covariance + np.diag(known_variances)
+        row_noise = known_variances if own else self._row_noise
+        if row_noise is not None:
+            covariance = covariance + np.diag(row_noise)
         factor = cholesky(covariance, out=self._work)
         solved, ones = lapack.dpotrs(factor, np.array([targets.values, np.ones(rows)]).T, lower=True)[0].T
         energy = targets.values @ solved
@@ -166,7 +170,7 @@ class ExactEvidence:
         vectors[:, :rows] = solved / np.sqrt(variance), (precisions - solved**2 / variance) / 2
         by_noise, by_level = vectors[1].sum(), (ones.sum() - solved.sum() ** 2 / variance) / 2
         trace = (rows - energy / variance) / 2 - noise * by_noise - LEVEL_VARIANCE * by_level
-        trace -= 0 if known_variances is None else vectors[1, :rows] @ known_variances
+        trace -= 0 if row_noise is None else vectors[1, :rows] @ row_noise
         by_kernel = self._pull_back(kernel, *self._inputs, self._padded, vectors, np.asarray(trace))
         return Evaluation(
             loss - targets.log_slope,

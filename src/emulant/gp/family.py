@@ -23,7 +23,7 @@ from emulant.gp.sparse import SparseGP, greedy_inducing
 from emulant.gp.variational import JITTER, Hidden, Kernels, Parameters, Trainer
 
 KINDS = ("exact", "sparse", "svgp", "deep", "bayesian")
-_START_ROWS, _CANDIDATE_ROWS, _REPASSED_ROWS = 1000, 4096, 20_000
+_START_ROWS, CANDIDATE_ROWS, _REPASSED_ROWS = 1000, 4096, 20_000
 _DEEP_INDUCING, _HIDDEN_FUNCTIONS, _NOISE_CENTRES = 128, 8, 24
 
 
@@ -45,7 +45,7 @@ def _trainer(
     noise = White(variance)
     if likelihood == "heteroscedastic":
         centres = greedy_inducing(
-            RBF(wide / 2), data.x[:_CANDIDATE_ROWS], int(np.clip(len(data.y) // 25, 3, _NOISE_CENTRES)), 1e-3
+            RBF(wide / 2), data.x[:CANDIDATE_ROWS], int(np.clip(len(data.y) // 25, 3, _NOISE_CENTRES)), 1e-3
         )
         noise = VaryingNoise(variance, Layered(wide, np.array(0.1)), centres, np.zeros(len(centres)))
     if deep:
@@ -90,7 +90,7 @@ def _on_every_row(
 
 
 def _inducing(data: UnitData, optimum: Optimum, most: int) -> np.ndarray:
-    return greedy_inducing(optimum.kernel, data.x[:_CANDIDATE_ROWS], most, max(1e-3 * optimum.noise, JITTER))
+    return greedy_inducing(optimum.kernel, data.x[:CANDIDATE_ROWS], most, max(1e-3 * optimum.noise, JITTER))
 
 
 def _with_gain(data: UnitData, optimum: Optimum, trainer: Trainer) -> OutputMap:
@@ -180,7 +180,7 @@ class Refit(NamedTuple):
 
 def refit(kind: str, data: UnitData, optimum: Optimum, most: int, jitter: float) -> Refit:
     """For loops that fit again and again: quick, and but for "exact" of one shape however the data grows."""
-    points = greedy_inducing(optimum.kernel, data.x[:_CANDIDATE_ROWS], most, 0.1 * optimum.noise)
+    points = greedy_inducing(optimum.kernel, data.x[:CANDIDATE_ROWS], most, 0.1 * optimum.noise)
     start = data.emulator(optimum, None if kind == "exact" else pad_rows(points, most), jitter)
     held_out, latent = data.leave_one_out(start)
     if kind in ("exact", "sparse"):

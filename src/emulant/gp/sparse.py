@@ -138,15 +138,18 @@ def _column(kernel: Kernel, x: Array, point: Array) -> tuple[Array, Array]:
     return kernel(point, x)[0], kernel.diagonal(x)
 
 
-def greedy_inducing(kernel: Kernel, x: np.ndarray, most: int, tolerance: float) -> np.ndarray:
-    """Rows of x, each where those before leave most variance, until none is left above `tolerance`."""
+def greedy_inducing(kernel: Kernel, x: np.ndarray, most: int, tolerance: float | np.ndarray) -> np.ndarray:
+    """Rows of x, each where those before leave most variance, until none is left above `tolerance`.
+
+    With a tolerance for each row, variances are compared as multiples of it.
+    """
     padded = jax.device_put(pad_rows(x, bucket(len(x), _CHUNK)))
     variance = np.array(_column(kernel, padded, x[:1])[1])[: len(x)]
     factor = np.empty((min(most, len(x)), len(x)))
     chosen: list[int] = []
     with blas_threads(0):
-        while len(chosen) < len(factor) and (not chosen or variance.max() > tolerance):
-            step, row = len(chosen), int(variance.argmax())
+        while len(chosen) < len(factor) and (not chosen or np.any(variance > tolerance)):
+            step, row = len(chosen), int(np.argmax(variance / tolerance))
             column = np.asarray(_column(kernel, padded, x[row : row + 1])[0])[: len(x)]
             factor[step] = (column - factor[:step, row] @ factor[:step]) / np.sqrt(variance[row])
             variance -= factor[step] ** 2

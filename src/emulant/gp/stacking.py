@@ -4,25 +4,29 @@ Simulations evaluate them millions of times, in float32, and must not be compile
 """
 
 import functools
-from collections.abc import Callable
+from collections.abc import Callable, Collection
 from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
 
-from emulant.core.arrays import map_rows, workers
+from emulant.core.arrays import map_rows, pad_rows, workers
 from emulant.core.emulator import Emulator, Stacked, predicted
 from emulant.core.linalg import blas_threads
 from emulant.core.transforms import Scaling, Transformed, plain_scaling
 from emulant.errors import EmulantError
-from emulant.gp.family import Refit, refit
+from emulant.gp.evidence import ExactEvidence
+from emulant.gp.family import CANDIDATE_ROWS, Refit, refit
 from emulant.gp.fitting import UnitData
-from emulant.gp.kernels import Kernel
+from emulant.gp.kernels import RBF, Kernel, Linear, Quadratic
 from emulant.gp.optimise import Optimum, climb
+from emulant.gp.sparse import SparseGP, greedy_inducing
 
 # Float32 draws are sound while the noise sd is at least a thousandth of the signal's.
 NOISE_FLOOR = 1e-6
 _SETTINGS_ROWS = 256
+# The noise on the worst reward, in sds of the kernel. Those come out small, so it is a few % of the range.
+_WORST_REWARD_SD = 0.3
 
 
 OwnFit = Callable[[np.ndarray, np.ndarray], Emulator]
@@ -40,14 +44,13 @@ def fit_stacked(
 ) -> StackedFit:
     """`previous` gives a second start for each output."""
     spread_first = _farthest_first(x, _SETTINGS_ROWS)
-    most = 64 if x.shape[1] <= 4 else 128
 
     def fit_output(
         column: np.ndarray, start: Optimum | None
     ) -> tuple[Optimum, Transformed, tuple[float, float]]:
         data = UnitData.of(x[spread_first], column[spread_first])
         optimum = _settle(data, kernel, start)
-        fitted = refit(kind, data, optimum, most, NOISE_FLOOR / 10)
+        fitted = refit(kind, data, optimum, _inducing_count(x), NOISE_FLOOR / 10)
         return optimum, fitted.emulator, _errors(data, fitted)
 
     starts = [None] * y.shape[1] if previous is None else previous.optima
@@ -55,6 +58,44 @@ def fit_stacked(
         optima, members, errors = zip(*workers().map(fit_output, y.T, starts), strict=True)
     noise_sd, held_out_sd = np.transpose(errors)
     return StackedFit(Stacked(members), noise_sd, held_out_sd, optima)
+
+
+def fit_reward(
+    x: np.ndarray,
+    y: np.ndarray,
+    previous: StackedFit | None = None,
+    *,
+    rewards: np.ndarray,
+    circular: Collection[int],
+) -> StackedFit:
+    """A model of `y`, the rewards or a correction to them, that is most exact where they are highest.
+
+    A controller rests at the model's peak, so the peak must be in the right place. A kink or a cliff among
+    the poor rewards would shorten a stationary kernel's lengthscales everywhere, so each row's noise grows
+    with its shortfall from the best. The trend is a parabola along each input, as most costs are near their
+    optimum. For the `circular` inputs, cosines and sines, it is a line: a squared chord is linear in them.
+    """
+    spread_first = _farthest_first(x, _SETTINGS_ROWS)
+    data = UnitData.of(x[spread_first], y[spread_first, 0])
+    shortfall = (rewards.max() - rewards[spread_first]) / Scaling.of(rewards).span
+    row_noise = (_WORST_REWARD_SD * shortfall**2) ** 2
+    straight = [column for column in range(x.shape[1]) if column not in circular]
+    kernel, most = RBF() + Linear() + Quadratic().on(*straight), _inducing_count(x)
+    with blas_threads(0):
+        optimum = _settle(
+            data, kernel, None if previous is None else previous.optima[0], row_noise[:_SETTINGS_ROWS]
+        )
+        output, unit = data.output_map(optimum), optimum.evaluation.kernel_variance
+        noise = optimum.noise + unit * row_noise
+        points = greedy_inducing(optimum.kernel, data.x[:CANDIDATE_ROWS], most, 0.1 * noise[:CANDIDATE_ROWS])
+        prior = SparseGP(optimum.kernel, pad_rows(points, most), optimum.noise, NOISE_FLOOR / 10 * unit)
+        emulator = Transformed(prior.condition(data.x, output.from_unit(data.y), noise), data.inputs, output)
+    noise_sd = np.array([output.unit * np.sqrt(optimum.noise)])
+    return StackedFit(Stacked([emulator]), noise_sd, noise_sd, (optimum,))
+
+
+def _inducing_count(x: np.ndarray) -> int:
+    return 64 if x.shape[1] <= 4 else 128
 
 
 def fit_own(fit: OwnFit, x: np.ndarray, y: np.ndarray, previous: StackedFit | None = None) -> StackedFit:
@@ -85,8 +126,11 @@ def _farthest_first(x: np.ndarray, count: int) -> np.ndarray:
     return np.concatenate([chosen, np.flatnonzero(distance >= 0)]).astype(int)
 
 
-def _settle(data: UnitData, kernel: Kernel, previous: Optimum | None) -> Optimum:
-    evidence, defaults = data.evidence(_SETTINGS_ROWS, size=_SETTINGS_ROWS), data.defaults(kernel, warp=False)
+def _settle(
+    data: UnitData, kernel: Kernel, previous: Optimum | None, row_noise: np.ndarray | None = None
+) -> Optimum:
+    evidence = ExactEvidence(data.x[:_SETTINGS_ROWS], data.y[:_SETTINGS_ROWS], _SETTINGS_ROWS, row_noise)
+    defaults = data.defaults(kernel, warp=False)
     starts = [None] if previous is None else [None, previous.hyperparameters]
     optima = [climb(evidence, defaults, start, noise_floor=NOISE_FLOOR, tolerance=0.5) for start in starts]
     return min(optima, key=lambda optimum: optimum.loss)
