@@ -1,10 +1,16 @@
 import gc
 import os
+import tempfile
 
 # Tests run in parallel processes, which BLAS threads would only get in the way of.
 os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
 # Tracing makes millions of lasting objects, which the collector would scan again and again.
 gc.set_threshold(200_000)
+
+
+# Stopped control runs leave their trials in the user's state folder.
+_STATE = tempfile.TemporaryDirectory()
+os.environ["XDG_STATE_HOME"] = _STATE.name
 
 
 def pytest_configure(config):

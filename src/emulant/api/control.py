@@ -1,42 +1,51 @@
 """`emulant.learn_controller`: from a few trials on a plant to a policy."""
 
+import dataclasses
 import functools
+import sys
 from collections.abc import Callable, Mapping, Sequence
+from pathlib import Path
 from typing import Any
 
 import numpy as np
 
+from emulant.api.autosave import Autosave
 from emulant.api.checks import check_choice, check_count
-from emulant.api.controller import Controller, Story
+from emulant.api.controller import Controller, Story, scoring_episodes
 from emulant.api.dynamics import DynamicsModel
 from emulant.api.kernel_names import parse_kernel
 from emulant.api.progress import progress_bar, trial_line
 from emulant.api.run import ControlRun, ControlVerdict
 from emulant.api.task import (
     cheap_source,
+    checked_starts,
     checked_task,
     make_plant,
     resumed_trials,
-    start_observations,
     state_bounds,
 )
-from emulant.control.assessment import assess
+from emulant.control.assessment import Assessment, assess
 from emulant.control.designer import Designer
+from emulant.control.endings import with_time_limits
+from emulant.control.evidence import Episodes, learned_reasons
 from emulant.control.guided import GuidedSearch
-from emulant.control.learning import Learner, Trial
+from emulant.control.learning import Learner
 from emulant.control.modelling import Modeller
 from emulant.control.mpc import Predictive
 from emulant.control.objective import Cost, TerminalCost
 from emulant.control.pilco import Pilco
-from emulant.control.plant import PlantError
+from emulant.control.plant import LONGEST_TRIAL
+from emulant.control.signals import exit_on_signals
 from emulant.control.task import Task
 from emulant.control.tightening import Tightening
 from emulant.core.stopping import CHECKPOINT
 from emulant.dynamics.emulated import Physics
+from emulant.dynamics.interface import Trajectory
 from emulant.gp.family import KINDS
 from emulant.gp.kernels import Kernel
 from emulant.gp.stacking import OwnFit, fit_own, fit_reward, fit_stacked
 
+_IDLE_EPISODES = 10
 _DESIGNERS: dict[str, Callable[[Any], Designer]] = {
     "pilco": Pilco,
     "gps": GuidedSearch,
@@ -58,6 +67,7 @@ def learn_controller(
     starts: Any = None,
     action_limits: tuple[Any, Any] | None = None,
     rate_limit: Any = None,
+    idle_action: Any = None,
     state_limits: Mapping[int, tuple[float | None, float | None]] | None = None,
     probability: float = 0.95,
     physics: Physics | None = None,
@@ -65,11 +75,17 @@ def learn_controller(
     horizon: int | None = None,
     kernel: str | Kernel = "linear + rbf",
     model: str | OwnFit = "sparse",
-    resume: ControlRun | None = None,
+    evaluate: int = 0,
+    evaluate_steps: int | None = None,
+    resume: ControlRun | Controller | None = None,
+    autosave: str | Path | bool = True,
     seed: int = 0,
     verbose: bool = True,
 ) -> ControlRun:
-    """Learn a controller from a few trials. Whatever stops it, the exception's `run` holds the trials so far.
+    """Learn a controller from a few trials, and say whether to trust it.
+
+    Each trial is saved as it ends, and the plant is then left idle. Whatever stops the run, the exception's
+    `run` holds the trials so far.
 
     Args:
         env: A Gymnasium environment with Box spaces, or its id.
@@ -83,9 +99,12 @@ def learn_controller(
         history: Past steps that the model and the policy see. By default, as many as the data calls for.
         policy: "network", "rbf", "linear", or your own callable pytree, from an observation to an action.
         starts: Start observations to design for, as an array or as a function of a NumPy generator that
-            gives one. By default they come from extra calls of `reset`.
+            gives one; or "trials", for those that the trials began in, so that the plant is reset once a
+            trial. By default three extra resets tell whether starts vary, and if so 125 more sample them.
         action_limits: (low, high), inside the environment's own. They hold in every trial.
         rate_limit: The most that an action may change in one step. It holds in every trial.
+        idle_action: What the plant is given after each trial, and what doing nothing means. By default
+            zero, or the nearest action that is allowed.
         state_limits: {position of an observation: (low, high)}, with None for no bound.
         probability: The chance that a whole episode of the final controller stays within those.
         physics: physics(observation, action), a rough next observation written with jax.numpy. The model
@@ -96,7 +115,12 @@ def learn_controller(
         kernel: The kernel of the dynamics.
         model: "sparse", "svgp", "deep", or "exact", which slows as the data grows; or your own
             function from inputs in the unit cube and one standardised output to an emulator.
-        resume: An earlier run, whose trials count towards `trials` and are not repeated.
+        evaluate: Fresh episodes to score the controller on, for `run.scores` and the verdict. Where the
+            plant may be reset at will, up to ten are run with it idle too.
+        evaluate_steps: Where to cut those off, for a plant that never ends an episode itself.
+        resume: An earlier run or policy, whose trials count towards `trials` and are not repeated.
+        autosave: The .emu file that holds the trials so far. By default one in the user's state folder,
+            which is removed when the run returns. False writes nothing.
         verbose: Show progress, and a line for each trial, on standard error.
     """
     if not isinstance(method, Designer):
@@ -105,7 +129,10 @@ def learn_controller(
         check_choice("model", model, KINDS)
     check_count("trials", trials)
     check_count("seed", seed, least=0)
-    plant = make_plant(env, action_limits, rate_limit)
+    check_count("evaluate", evaluate, least=0)
+    if evaluate_steps is not None:
+        check_count("evaluate_steps", evaluate_steps)
+    plant = make_plant(env, action_limits, rate_limit, idle_action)
     angles, bounds = tuple(np.ravel(angles).tolist()), state_bounds(state_limits, plant)
     task = checked_task(
         Task(cost, terminal_cost, angles, history, physics, steps, horizon, bounds, probability),
@@ -126,20 +153,28 @@ def learn_controller(
     tightening = Tightening(
         method if isinstance(method, Designer) else _DESIGNERS[method](policy), bounds, probability
     )
-    learner = Learner(modeller, tightening, start_observations(starts, plant, rng), rng, done, stand_in)
+    save = Autosave(autosave, done)
+    learner = Learner(
+        modeller, tightening, checked_starts(starts, plant, task, rng), rng, done, save, stand_in
+    )
+    if verbose and save.path is not None:
+        print(f"Each trial is saved to {save.path} as it ends.", file=sys.stderr)
+    verdict, scores = None, None
     try:
-        _learn(learner, trials, verbose)
-        verdict = _verdict(learner)
+        with exit_on_signals():
+            _learn(learner, trials, verbose)
+            verdict = _verdict(learner)
+            if evaluate:
+                verdict, scores = _scored(learner, verdict, evaluate, evaluate_steps, seed, verbose)
     except BaseException as error:
-        if isinstance(error, PlantError) and error.partial is not None and len(error.partial.rewards):
-            learner.trials.append(Trial(error.partial, np.nan))
-        error.run = _run_of(learner)  # type: ignore[attr-defined]
+        error.run = _run_of(learner, verdict)  # type: ignore[attr-defined]
         error.add_note(
             f"The {len(learner.trials)} trials so far are kept in this exception's `run`; pass that as"
             " resume=."
         )
         raise
-    return _run_of(learner, verdict)
+    save.finish()
+    return _run_of(learner, verdict, scores)
 
 
 def _learn(learner: Learner, trials: int, verbose: bool) -> None:
@@ -157,6 +192,8 @@ def _learn(learner: Learner, trials: int, verbose: bool) -> None:
             learner.redesign(len(learner.trials) >= trials, advance)
 
         if learner.trials:
+            learner.total_returns()
+            learner.save(learner.trials)
             redesign(1)
         while (done := len(learner.trials)) < trials:
             batch = min(learner.tightening.designer.batch(done, trials), trials - done)
@@ -165,17 +202,55 @@ def _learn(learner: Learner, trials: int, verbose: bool) -> None:
             redesign(batch)
 
 
+def _reasons(
+    learner: Learner,
+    assessment: Assessment,
+    scored: Sequence[Trajectory] = (),
+    idle: Sequence[Trajectory] = (),
+) -> tuple[str, ...]:
+    assert learner.problem is not None and learner.runner is not None
+    # Scoring episodes may be the first to show that the plant's endings are a time limit.
+    paths = with_time_limits([*(trial.trajectory for trial in learner.trials), *scored, *idle])
+    count, task = len(learner.trials), learner.modeller.task
+    episodes = Episodes(
+        paths[0],
+        paths[count - 1] if count > 1 else None,
+        paths[count : count + len(scored)],
+        paths[count + len(scored) :],
+    )
+    return tuple(learned_reasons(learner.problem, learner.runner.policy, assessment, episodes, task))
+
+
 def _verdict(learner: Learner) -> ControlVerdict:
     assert learner.problem is not None and learner.runner is not None
-    allowed = round(1 - learner.modeller.task.probability, 12)
-    verdict = ControlVerdict(
-        **vars(assess(learner.problem, learner.runner.policy, allowed, int(learner.rng.integers(2**31))))
-    )
+    allowed = learner.modeller.task.allowed_chance
+    assessment = assess(learner.problem, learner.runner.policy, allowed, int(learner.rng.integers(2**31)))
+    verdict = ControlVerdict(**vars(assessment), reasons=_reasons(learner, assessment))
     verdict.warn_of_limits("Run more trials")
     return verdict
 
 
-def _run_of(learner: Learner, verdict: ControlVerdict | None = None) -> ControlRun:
+def _scored(
+    learner: Learner, verdict: ControlVerdict, count: int, steps: int | None, seed: int, verbose: bool
+) -> tuple[ControlVerdict, np.ndarray]:
+    """The verdict in the light of fresh episodes, and their returns."""
+    assert learner.runner is not None
+    plant, idle_count = learner.modeller.plant, min(count, _IDLE_EPISODES) if learner.starts.may_reset else 0
+    if verbose:
+        beside = f", and on {idle_count} with the plant idle" if idle_count else ""
+        print(
+            f"Scoring on {count} more episodes, which the policy does not learn from{beside}.",
+            file=sys.stderr,
+        )
+    scored = scoring_episodes(learner.runner, plant, count, steps, seed)
+    # A plant that only its controller can bring to an end gets as long as the controller had.
+    idle_steps = steps or max(LONGEST_TRIAL, *(len(path.rewards) for path in scored))
+    idle = [plant.run(lambda _: plant.actuator.idle, idle_steps, seed + index) for index in range(idle_count)]
+    verdict = dataclasses.replace(verdict, reasons=_reasons(learner, verdict, scored, idle))
+    return verdict, np.array([path.rewards.sum() for path in scored])
+
+
+def _run_of(learner: Learner, verdict: ControlVerdict | None, scores: np.ndarray | None = None) -> ControlRun:
     runner, problem = learner.runner, learner.problem
     if runner is None or problem is None:
         return ControlRun(tuple(learner.trials))
@@ -183,4 +258,4 @@ def _run_of(learner: Learner, verdict: ControlVerdict | None = None) -> ControlR
     controller = Controller(
         runner.policy, runner.coordinates, runner.actuator, Story(tuple(learner.trials), verdict, name)
     )
-    return ControlRun(tuple(learner.trials), controller, DynamicsModel(problem.dynamics), verdict)
+    return ControlRun(tuple(learner.trials), controller, DynamicsModel(problem.dynamics), verdict, scores)

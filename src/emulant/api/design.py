@@ -14,12 +14,15 @@ from emulant.api.plant_model import PlantModel
 from emulant.api.plant_task import PlantTask
 from emulant.api.progress import share_bar
 from emulant.api.run import ControlVerdict
+from emulant.control.evidence import model_reasons
 from emulant.control.limits import Actuator
 from emulant.control.regulator import Regulator, Roles
-from emulant.control.tracking import Goal, Tracking
+from emulant.control.tracking import Design, Goal, Tracking
 from emulant.dynamics.coordinates import Coordinates
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import match_column
+
+_USUALLY_SETTLED = 0.8
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -64,7 +67,7 @@ class PlantController(Controller):
         return super().__call__(observation)
 
     def __repr__(self) -> str:
-        return f"Controller from {', '.join(self.observations)} to {', '.join(self.actions)}\n{self.verdict}"
+        return f"{self.verdict}\nController from {', '.join(self.observations)} to {', '.join(self.actions)}"
 
 
 def design_controller(
@@ -112,12 +115,13 @@ def design_controller(
         design = Tracking(ensemble, log, goal, np.random.default_rng(seed)).design(earlier, advance)
     verdict = TrackingVerdict(
         **vars(design.assessment),
+        reasons=_reasons(plant, design),
         tracked=tuple(tracked),
         offsets=tuple(design.offsets.tolist()),
         settled_share=design.settled_share,
     )
     verdict.warn_of_limits("Log more data")
-    if verdict.settled_share < 0.8:
+    if verdict.settled_share < _USUALLY_SETTLED:
         warnings.warn(
             f"The reference is reached in only {verdict.settled_share:.0%} of simulated cases. The inputs may"
             " be too few or too weak: narrow the references, or widen the inputs' limits.",
@@ -127,6 +131,19 @@ def design_controller(
     unbounded = np.full(len(observations), np.inf)
     coordinates = Coordinates(-unbounded, unbounded, len(actions), keeps_action=actuator.rate is not None)
     return PlantController(design.regulator, coordinates, actuator, observations, actions, verdict)
+
+
+def _reasons(plant: PlantModel, design: Design) -> tuple[str, ...]:
+    """The controller has never run on the plant, so it is no better than its model."""
+    reasons = model_reasons(design.assessment, allowed=0.0)
+    if design.settled_share < _USUALLY_SETTLED:
+        reasons.append(f"The reference is reached in only {design.settled_share:.0%} of simulated cases.")
+    # An input of unknown effect is never moved, so it does not count here.
+    reasons += [
+        f"Its model of the plant is not trusted. {reason}"
+        for reason in dataclasses.replace(plant.verdict, unidentified=()).reasons
+    ]
+    return tuple(reasons)
 
 
 def _goal(plant: PlantModel, task: PlantTask) -> Goal:

@@ -5,7 +5,10 @@ from typing import Any, Self
 
 import numpy as np
 
-from emulant.api.verdict import INTERVAL_WIDTH, Verdict, grade
+from emulant.api.verdict import ACCURATE, INTERVAL_WIDTH, Verdict, accuracy_reasons, grade
+
+_LEAST_COVERAGE = 0.8  # a run's errors last for many rows, so its coverage varies far more than a table's
+_WORSE_THAN_ARX = 2.0
 
 
 @dataclasses.dataclass(frozen=True)
@@ -40,7 +43,21 @@ class RunVerdict:
 
     @property
     def judgement(self) -> str:
-        return "the intervals are too narrow" if self.coverage < 0.8 else grade(self.relative_rmse)
+        return (
+            "the intervals are too narrow" if self.coverage < _LEAST_COVERAGE else grade(self.relative_rmse)
+        )
+
+    @property
+    def reasons(self) -> list[str]:
+        reasons = accuracy_reasons(
+            self.name, self.relative_rmse, self.coverage, self.coverage >= _LEAST_COVERAGE
+        )
+        if self.rmse > _WORSE_THAN_ARX * self.arx_rmse and self.relative_rmse >= ACCURATE:
+            reasons.append(
+                f"The free-run error in {self.name} is {self.rmse:.3g}, and a plain linear model's is"
+                f" {self.arx_rmse:.3g}."
+            )
+        return reasons
 
     def describe(self, row_word: str) -> str:
         return (
@@ -57,6 +74,11 @@ class PlantVerdict(Verdict[RunVerdict]):
     unidentified: tuple[str, ...] = ()  # inputs whose effect the logs cannot tell
 
     @property
+    def reasons(self) -> tuple[str, ...]:  # type: ignore[override]
+        unknown = (f"The logs cannot identify the effect of {name}." for name in self.unidentified)
+        return (*super().reasons, *unknown)
+
+    @property
     def arx_rmse(self) -> Any:
         return self._figure("arx_rmse")
 
@@ -67,8 +89,8 @@ class PlantVerdict(Verdict[RunVerdict]):
     def to_dict(self) -> dict[str, Any]:
         return super().to_dict() | {"model": self.model, "unidentified": list(self.unidentified)}
 
-    def __repr__(self) -> str:
+    def _details(self) -> str:
         warning = f"WEAK EXCITATION of {', '.join(self.unidentified)}: see the notes\n" * bool(
             self.unidentified
         )
-        return f"model: {self.model}\n{warning}{super().__repr__()}"
+        return f"model: {self.model}\n{warning}{super()._details()}"

@@ -11,6 +11,7 @@ from emulant.api.controller import Controller
 from emulant.api.dynamics import DynamicsModel
 from emulant.api.plotting import Plottable
 from emulant.api.saving import Saveable
+from emulant.api.trust import Trust
 from emulant.control.assessment import Assessment
 from emulant.control.learning import Trial
 from emulant.errors import EmulantWarning
@@ -18,12 +19,19 @@ from emulant.errors import EmulantWarning
 _LISTED_POLES = 6
 
 
-class ControlVerdict(Assessment):
-    """The model's own view of the controller. It is only as good as the model where the path has no data."""
+@dataclasses.dataclass(frozen=True, repr=False)
+class ControlVerdict(Assessment, Trust):
+    """Whether to trust the controller. The figures are the model's own view, and hold only near its data."""
+
+    reasons: tuple[str, ...]
 
     def to_dict(self) -> dict[str, Any]:
-        fields = {name: value for name, value in vars(self).items() if name != "pole_parts"}
-        return fields | {"poles": None if self.pole_parts is None else self.pole_parts.T.tolist()}
+        fields = {name: value for name, value in vars(self).items() if name not in ("pole_parts", "reasons")}
+        return (
+            super().to_dict()
+            | fields
+            | {"poles": None if self.pole_parts is None else self.pole_parts.T.tolist()}
+        )
 
     def warn_of_limits(self, remedy: str) -> None:
         if not self.meets_limits:
@@ -40,6 +48,8 @@ class ControlVerdict(Assessment):
                 f"{self.cost_mean:.4g} on average; 90% between {self.cost_low:.4g} and {self.cost_high:.4g}"
             )
         }
+        if np.isfinite(self.idle_cost):
+            rows["doing nothing"] = f"costs {self.idle_cost:.4g} on average"
         if self.end_chance > 0:
             rows["ends early"] = f"{self.end_chance:.1%} of episodes"
         if self.limit_chance is not None:
@@ -62,7 +72,9 @@ class ControlVerdict(Assessment):
 
     def __repr__(self) -> str:
         heading = f"On {self.draws} plants drawn from the model, over {self.steps} steps:"
-        return "\n".join([heading, *(f"  {name:<18}{text}" for name, text in self.rows().items())])
+        return "\n".join(
+            [self.answer, heading, *(f"  {name:<18}{text}" for name, text in self.rows().items())]
+        )
 
 
 @dataclasses.dataclass(frozen=True, repr=False, eq=False)
@@ -73,6 +85,7 @@ class ControlRun(Saveable, Plottable):
     policy: Controller | None = None
     dynamics: DynamicsModel | None = None
     verdict: ControlVerdict | None = None
+    scores: np.ndarray | None = None  # the plant's return in each scoring episode
 
     @property
     def history(self) -> pd.DataFrame:
@@ -92,5 +105,6 @@ class ControlRun(Saveable, Plottable):
 
     def __repr__(self) -> str:
         return (
-            f"{self.policy}, from these trials:\n{self.history.to_string(index=False)}\n{self.verdict or ''}"
+            f"{self.verdict or 'Stopped before a verdict.'}\n{self.policy}, from these trials:\n"
+            + self.history.to_string(index=False)
         )

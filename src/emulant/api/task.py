@@ -10,15 +10,16 @@ import numpy as np
 
 import emulant.problems  # noqa: F401 - registers the built-in plants
 from emulant.api.checks import check_choice, check_count, check_traceable, finite_array
+from emulant.api.controller import Controller, Story
 from emulant.api.run import ControlRun
 from emulant.control.learning import Trial
-from emulant.control.plant import Plant
+from emulant.control.plant import MAX_STEPS, Plant
 from emulant.control.policies import LAWS
+from emulant.control.starts import Starts
 from emulant.control.task import Task
 from emulant.dynamics.interface import Trajectory
 from emulant.errors import EmulantError
 
-MAX_STEPS = 100_000
 MAX_HORIZON = 2000
 MAX_HISTORY = 20
 
@@ -34,7 +35,7 @@ def make_environment(name: str) -> gymnasium.Env:
         ) from error
 
 
-def make_plant(env: Any, action_limits: Any, rate_limit: Any) -> Plant:
+def make_plant(env: Any, action_limits: Any, rate_limit: Any, idle_action: Any = None) -> Plant:
     env = make_environment(env) if isinstance(env, str) else env
     actions = Plant.action_count(env)
     try:
@@ -42,14 +43,24 @@ def make_plant(env: Any, action_limits: Any, rate_limit: Any) -> Plant:
             np.broadcast_to(np.asarray(bound, float), actions)
             for bound in ((-np.inf, np.inf) if action_limits is None else action_limits)
         )
-        rate = None if rate_limit is None else np.broadcast_to(np.asarray(rate_limit, float), actions)
+        rate, idle = (
+            None if values is None else np.broadcast_to(np.asarray(values, float), actions)
+            for values in (rate_limit, idle_action)
+        )
     except (TypeError, ValueError) as error:
         raise EmulantError(
-            f"Give action_limits as (low, high) and rate_limit as a size, each one number or {actions}."
+            f"Give rate_limit, idle_action and both ends of action_limits as one number each, or {actions}."
         ) from error
     if not np.all(low <= high) or not (rate is None or np.all(rate > 0)):
         raise EmulantError("action_limits must run from low to high, and rate_limit must be above zero.")
-    return Plant(env, (low, high), rate)
+    plant = Plant(env, (low, high), rate, idle)
+    if idle is not None and not np.array_equal(plant.actuator.idle, idle):
+        raise EmulantError(
+            f"idle_action is {idle}, but actions run from {plant.actuator.low} to {plant.actuator.high}. Give"
+            f" one"
+            " inside those limits."
+        )
+    return plant
 
 
 def cheap_source(simulator: Any, plant: Plant) -> tuple[Plant | None, list[Trajectory]]:
@@ -66,7 +77,8 @@ def cheap_source(simulator: Any, plant: Plant) -> tuple[Plant | None, list[Traje
         raise EmulantError(
             f"The simulator must have the plant's {sizes[0]} observations and {sizes[1]} actions."
         )
-    return Plant(env, (plant.actuator.low, plant.actuator.high), plant.actuator.rate), []
+    actuator = plant.actuator
+    return Plant(env, (actuator.low, actuator.high), actuator.rate, actuator.rest, left_idle=False), []
 
 
 def _recording(pair: Any, observed: int, acted: int) -> Trajectory:
@@ -143,11 +155,15 @@ def checked_task(task: Task, policy: Any, plant: Plant) -> Task:
     return task._replace(angles=tuple(sorted(set(task.angles))))
 
 
-def resumed_trials(run: ControlRun | None, plant: Plant) -> list[Trial]:
-    if run is None:
+def resumed_trials(earlier: ControlRun | Controller | None, plant: Plant) -> list[Trial]:
+    if earlier is None:
         return []
-    if not isinstance(run, ControlRun):
-        raise EmulantError(f"resume needs a saved run with its trials, not a {type(run).__name__}.")
+    run = earlier.story if isinstance(earlier, Controller) else earlier
+    if not isinstance(run, ControlRun | Story):
+        raise EmulantError(
+            f"resume needs a run or a learned policy that holds its trials, and this {type(earlier).__name__}"
+            " holds none."
+        )
     sizes = len(plant.observation_low), len(plant.actuator.low)
     for path in (trial.trajectory for trial in run.trials):
         if (path.observations.shape[1], path.actions.shape[1]) != sizes:
@@ -158,9 +174,11 @@ def resumed_trials(run: ControlRun | None, plant: Plant) -> list[Trial]:
     return list(run.trials)
 
 
-def start_observations(starts: Any, plant: Plant, rng: np.random.Generator) -> np.ndarray:
-    if starts is None:
-        return plant.sample_starts(rng)
+def checked_starts(starts: Any, plant: Plant, task: Task, rng: np.random.Generator) -> Starts:
+    if isinstance(starts, str):
+        check_choice("starts", starts, ("trials",))
+    if starts is None or isinstance(starts, str):
+        return Starts(plant, task.angles, may_reset=starts is None)
     size = len(plant.observation_low)
     values = [starts(rng) for _ in range(512)] if callable(starts) else starts
-    return finite_array("starts", values, size).reshape(-1, size)
+    return Starts(plant, task.angles, False, finite_array("starts", values, size).reshape(-1, size))

@@ -10,17 +10,35 @@ import pandas as pd
 from scipy.special import ndtri
 
 from emulant.api.plotting import Plottable
+from emulant.api.trust import Trust
 from emulant.core.emulator import Moments
 from emulant.core.transforms import Chance, OutputMap
 from emulant.errors import EmulantWarning
 
 INTERVAL_WIDTH = float(ndtri(0.975))
-_LISTED_ROWS, _LISTED_OUTPUTS = 8, 19
+_LISTED_ROWS, _LISTED_OUTPUTS, _LISTED_REASONS = 8, 19, 5
+_FEWEST_ROWS = 8
+_CONSTANT = 1.0  # the relative error that is recorded for an output that never moves
+ACCURATE = 0.1  # an error, as a share of the output's sd
+_USELESS_ERROR = 0.85  # the model explains under 30% of its variance
 
 
 def grade(relative_rmse: float) -> str:
-    grades = ((0.1, "accurate"), (0.4, "good"), (0.85, "rough"))
+    grades = ((ACCURATE, "accurate"), (0.4, "good"), (_USELESS_ERROR, "rough"))
     return next((word for limit, word in grades if relative_rmse < limit), "little better than the average")
+
+
+def accuracy_reasons(name: str, relative_rmse: float, coverage: float, covers: bool) -> list[str]:
+    """Why not to trust one output of a model or a plant."""
+    reasons = []
+    if not relative_rmse < _USELESS_ERROR:
+        reasons.append(
+            f"The held-out error in {name} is {relative_rmse:.0%} of its sd: little or no better than its"
+            f" average."
+        )
+    if not covers:
+        reasons.append(f"The 95% intervals of {name} hold only {coverage:.0%} of held-out values.")
+    return reasons
 
 
 @dataclasses.dataclass(frozen=True)
@@ -59,7 +77,7 @@ class OutputVerdict:
             for label in labels[far[np.argsort(-scores[far])]]
         )
         rmse = float(np.sqrt(np.mean((physical.mean - y) ** 2)))
-        relative = rmse / y.std() if y.std() > 1e-12 * np.abs(y).max() else 1.0
+        relative = rmse / y.std() if y.std() > 1e-12 * np.abs(y).max() else _CONSTANT
         return cls(
             name,
             model,
@@ -76,13 +94,24 @@ class OutputVerdict:
         )
 
     @property
-    def judgement(self) -> str:
-        if self.rows < 8:
-            return "too few rows to judge"
+    def _covers(self) -> bool:
         # Three binomial sds, so that a small table is not blamed for its luck.
-        if self.coverage < min(0.9, 0.95 - 3 * np.sqrt(0.95 * 0.05 / self.rows)):
-            return "the intervals are too narrow"
-        return grade(self.relative_rmse)
+        return bool(self.coverage >= min(0.9, 0.95 - 3 * np.sqrt(0.95 * 0.05 / self.rows)))
+
+    @property
+    def judgement(self) -> str:
+        if self.rows < _FEWEST_ROWS:
+            return "too few rows to judge"
+        return grade(self.relative_rmse) if self._covers else "the intervals are too narrow"
+
+    @property
+    def reasons(self) -> list[str]:
+        if self.rows < _FEWEST_ROWS:
+            return [
+                f"{self.name} was checked on too few rows to judge: {self.rows}, where {_FEWEST_ROWS} are"
+                f" needed."
+            ]
+        return accuracy_reasons(self.name, self.relative_rmse, self.coverage, self._covers)
 
     def describe(self, row_word: str) -> str:
         listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) or "none"
@@ -104,6 +133,12 @@ class _Part(Protocol):
     def name(self) -> str: ...
     @property
     def judgement(self) -> str: ...
+    @property
+    def relative_rmse(self) -> float: ...
+    @property
+    def coverage(self) -> float: ...
+    @property
+    def reasons(self) -> list[str]: ...
     def describe(self, row_word: str) -> str: ...
 
 
@@ -111,7 +146,7 @@ Part = TypeVar("Part", bound=_Part)
 
 
 @dataclasses.dataclass(frozen=True)
-class Verdict(Generic[Part]):
+class Verdict(Trust, Generic[Part]):
     """Index it by an output's name. Its own figures are one output's, or an array of them all."""
 
     outputs: tuple[Part, ...]
@@ -120,6 +155,20 @@ class Verdict(Generic[Part]):
 
     def __getitem__(self, name: str) -> Part:
         return {output.name: output for output in self.outputs}[name]
+
+    @property
+    def reasons(self) -> tuple[str, ...]:  # type: ignore[override]
+        # A constant is its own average. That is no fault beside outputs that move, as at the end of a curve.
+        moving = [
+            output for output in self.outputs if output.relative_rmse != _CONSTANT or output.coverage < 1
+        ]
+        reasons = [reason for output in moving or self.outputs for reason in output.reasons]
+        if len(reasons) > _LISTED_REASONS + 1:
+            doubted = sum(bool(output.reasons) for output in moving)
+            reasons[_LISTED_REASONS:] = [
+                f"In all, {doubted:,} of the {len(self.outputs):,} outputs are in doubt."
+            ]
+        return tuple(reasons)
 
     def _figure(self, name: str) -> Any:
         values = [getattr(output, name) for output in self.outputs]
@@ -152,9 +201,12 @@ class Verdict(Generic[Part]):
             )
             for output in self.outputs
         }
-        return {"outputs": outputs, "notes": list(self.notes)}
+        return super().to_dict() | {"outputs": outputs, "notes": list(self.notes)}
 
     def __repr__(self) -> str:
+        return f"{self.answer}\n{self._details()}"
+
+    def _details(self) -> str:
         shown, heading = self.outputs, []
         if len(shown) > _LISTED_OUTPUTS:
             ranked = np.argsort(self.relative_rmse)

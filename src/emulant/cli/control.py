@@ -2,8 +2,10 @@
 
 import contextlib
 import itertools
+import os
 import pkgutil
 import sys
+import tempfile
 from pathlib import Path
 from typing import Annotated, Any
 
@@ -68,6 +70,10 @@ def control(
     rate_limit: Annotated[
         float | None, typer.Option(help="The most that an action may change in a step.")
     ] = None,
+    idle_action: Annotated[
+        list[float] | None,
+        typer.Option(help="The action that the plant is left with; by default zero. Repeat for each action."),
+    ] = None,
     state_limit: Annotated[
         list[str] | None,
         typer.Option(
@@ -87,7 +93,18 @@ def control(
     evaluate: Annotated[
         int | None, typer.Option(min=0, help=f"Fresh episodes to score on: {_EPISODES}, or 0 with --factory.")
     ] = None,
-    resume: Annotated[Path | None, typer.Option(help="The trials that a stopped run kept.")] = None,
+    evaluate_steps: Annotated[
+        int | None, typer.Option(min=1, help="Where to cut those off, if the plant never ends an episode.")
+    ] = None,
+    extra_resets: Annotated[
+        bool,
+        typer.Option(
+            "--extra-resets", help="Let a --factory plant be reset outside trials, to sample its starts."
+        ),
+    ] = False,
+    resume: Annotated[
+        Path | None, typer.Option(help="The trials that a stopped run kept, or a policy.")
+    ] = None,
     output: Annotated[
         Path | None, typer.Option("--output", "-o", help="Where to save the policy (.emu).")
     ] = None,
@@ -105,11 +122,13 @@ def control(
     check_output(output, resume)
     keep_compilations()
     from emulant.api.task import make_environment
+    from emulant.control.signals import exit_on_signals
 
     episodes = evaluate if evaluate is not None else 0 if factory else _EPISODES
     # Whatever the user's plant prints is progress, not the result.
     with contextlib.ExitStack() as stack:
         stack.enter_context(contextlib.redirect_stdout(sys.stderr))
+        stack.enter_context(exit_on_signals())
         options: dict[str, Any] = {
             "physics": physics and _imported("--physics", physics),
             "state_limits": dict(map(_state_limit, state_limit or ())),
@@ -122,6 +141,7 @@ def control(
         }
         env = _imported("--factory", factory)() if factory else make_environment(str(env_id))
         stack.callback(getattr(env, "close", lambda: None))
+        journal = _new_journal(output)
         try:
             run = emulant.learn_controller(
                 env,
@@ -133,20 +153,25 @@ def control(
                 policy=policy,
                 action_limits=action_limit,
                 rate_limit=rate_limit,
+                idle_action=idle_action or None,
+                starts="trials" if factory and not extra_resets else None,
                 probability=probability,
+                evaluate=episodes,
+                evaluate_steps=evaluate_steps,
+                autosave=journal,
                 seed=seed,
                 **options,
             )
+            if output is not None:
+                save_or_rescue(run.policy, output)
         except BaseException as error:
-            _keep_trials(getattr(error, "run", None), output)
+            _keep_work(getattr(error, "run", None), journal, output)
             raise
-        assert run.policy is not None
-        if output is not None:
-            save_or_rescue(run.policy, output)
-        if episodes:
-            print(f"Scoring on {episodes} more episodes, which the policy does not learn from.")
-        returns = run.policy.evaluate(env, episodes, seed=seed) if episodes else None
-    _show(run, returns, output, as_json)
+    # A saved policy holds its trials, and a plant that is made from its id can run them again.
+    kept = journal if factory and output is None else None
+    if kept is None:
+        journal.unlink()
+    _show(run, output, kept, as_json)
 
 
 def _design(
@@ -204,19 +229,33 @@ def _imported(option: str, name: str) -> Any:
     return found
 
 
-def _keep_trials(run: Any, output: Path | None) -> None:
-    if run is None or not run.trials:
+def _new_journal(output: Path | None) -> Path:
+    """An empty file for the trials, beside the output, under a name that no other run has."""
+    stem = output or Path("control")
+    if not os.access(stem.parent, os.W_OK):
+        stem = Path(tempfile.gettempdir(), stem.name)
+    for number in itertools.count():
+        path = stem.with_suffix(f".trials{number or ''}.emu")
+        with contextlib.suppress(FileExistsError):
+            path.touch(exist_ok=False)
+            break
+    return path
+
+
+def _keep_work(run: Any, journal: Path, output: Path | None) -> None:
+    """After an error or a signal. The journal is written again, in case it was that which failed."""
+    if run is not None and run.trials:
+        save_or_rescue(type(run)(run.trials), journal)
+    if not journal.stat().st_size:
+        journal.unlink()
         return
-    names = (
-        (output or Path("control")).with_suffix(f".trials{number or ''}.emu") for number in itertools.count()
-    )
-    path = next(name for name in names if not name.exists())
-    save_or_rescue(type(run)(run.trials), path)
-    print(f"The {len(run.trials)} trials so far are in {path}. Carry on with --resume {path}.")
+    if run is not None and run.verdict is not None and output is not None:
+        save_or_rescue(run.policy, output)  # only its scoring was cut short
+    print(f"The trials so far are in {journal}. Carry on with --resume {journal}.")
 
 
-def _show(run: Any, returns: Any, output: Path | None, as_json: bool) -> None:
-    history = run.history
+def _show(run: Any, output: Path | None, journal: Path | None, as_json: bool) -> None:
+    history, returns, verdict = run.history, run.scores, run.verdict
     steps = int(history["steps"].sum())
     scores = (
         returns
@@ -231,18 +270,23 @@ def _show(run: Any, returns: Any, output: Path | None, as_json: bool) -> None:
     if as_json:
         print_json(
             {
+                "trusted": verdict.trusted,
+                "reasons": verdict.reasons,
                 "trials": history.to_dict("records"),
                 "steps": steps,
                 "evaluation": scores,
-                "verdict": run.verdict.to_dict(),
+                "verdict": verdict.to_dict(),
                 "file": output and str(output),
             }
         )
         return
-    print(f"Learned a controller from {len(history)} trials ({steps:,} steps).", run.verdict, sep="\n")
+    outcome = "Learned a controller from" if verdict.trusted else "No controller to rely on came from"
+    print(verdict, f"{outcome} {len(history)} trials ({steps:,} steps).", sep="\n")
     if returns is not None:
         print(
             f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g},"
             f" best {returns.max():.5g})."
         )
     print(saved_line(output, "policy"))
+    if journal is not None:
+        print(f"The trials are in {journal}, for --resume.")

@@ -1,16 +1,18 @@
 """How far to trust a controller, from simulations on plants drawn from the posterior."""
 
 import dataclasses
+from typing import NamedTuple
 
 import numpy as np
 
-from emulant.control.policies import Policy
+from emulant.control.policies import Policy, TimeVarying, Trainable
 from emulant.control.simulation import PARTICLES, Problem, Simulation, draw_plants, quiet_paths, simulate
 from emulant.core.transforms import Scaling, varies
 from emulant.dynamics.coordinates import Coordinates
 
-_LONGEST = 1000  # steps simulated
+LONGEST = 1000  # steps simulated
 _NEAR = 0.1  # of each channel's range
+_NEGLIGIBLE_CHANCE = 0.05
 
 
 @dataclasses.dataclass(frozen=True)
@@ -22,7 +24,10 @@ class Assessment:
     cost_mean: float
     cost_low: float  # these two bound 90%
     cost_high: float
+    idle_cost: float  # the mean cost of doing nothing
+    beats_idle: bool
     end_chance: float  # that the plant ends the episode, by failure or at a goal
+    failure_chance: float  # that it does so by failure
     limit_chance: float | None  # that any state limit is broken at any step
     allowed_chance: float | None
     outside_share: (
@@ -47,6 +52,51 @@ class Assessment:
         )
 
 
+class Performance(NamedTuple):
+    """For each episode, real or simulated: its cost, and the chance of each outcome."""
+
+    cost: np.ndarray
+    failed: np.ndarray
+    reached_goal: np.ndarray
+    broke_limit: np.ndarray
+
+    def beats(self, other: "Performance") -> bool:
+        """From the same starts, by two standard errors. Outcomes come first: ending early saves cost."""
+        own, others = (
+            part.reached_goal - np.maximum(part.failed, part.broke_limit) for part in (self, other)
+        )
+        if abs(np.mean(own - others)) > max(_margin(own - others), _NEGLIGIBLE_CHANCE):
+            return bool(np.mean(own - others) > 0)
+        gains = other.cost - self.cost
+        return bool(gains.mean() > _margin(gains))
+
+
+def _margin(differences: np.ndarray) -> float:
+    return float(2 * differences.std() / np.sqrt(len(differences)))
+
+
+def performance(problem: Problem, simulation: Simulation) -> Performance:
+    objective, survival = problem.objective, simulation.survival
+    ended = -np.diff(survival, axis=0, prepend=1.0)
+    kinds = {ending.is_failure for ending in objective.endings}
+    failing = (
+        np.asarray(objective.failing_share(simulation.paths.states[1:]))
+        if len(kinds) == 2
+        else float(True in kinds)
+    )
+    failed = np.sum(ended * failing, axis=0)
+    broke = np.zeros_like(failed) if objective.limits is None else worst_excesses(problem, simulation) > 0
+    return Performance(simulation.cost, failed, 1 - survival[-1] - failed, broke)
+
+
+def doing_nothing(policy: Policy, problem: Problem) -> Policy:
+    """The idle action at every step. If it can, it shares the policy's structure and compiled code."""
+    law, idle = policy.stand_in, problem.actuator.idle
+    if isinstance(law, Trainable):
+        return dataclasses.replace(law, actuator=dataclasses.replace(law.actuator, low=idle, high=idle))
+    return TimeVarying(np.zeros((1, len(idle), problem.starts.shape[1])), idle[None], problem.actuator)
+
+
 def worst_excesses(problem: Problem, simulation: Simulation) -> np.ndarray:
     """For each particle, how far past the state limits it went while its episode lasted."""
     assert problem.objective.limits is not None
@@ -61,11 +111,16 @@ def _running(simulation: Simulation) -> np.ndarray:
 
 def simulate_episodes(problem: Problem, policy: Policy, seed: int) -> Simulation:
     draws = 8 * PARTICLES if policy.stand_in is policy else PARTICLES  # a planner costs far more to simulate
-    return simulate(problem, policy, min(problem.length, _LONGEST), draws, seed)
+    return simulate(problem, policy, min(problem.length, LONGEST), draws, seed)
 
 
 def assess(problem: Problem, policy: Policy, allowed_chance: float, seed: int) -> Assessment:
     simulation = simulate_episodes(problem, policy, seed)
+    own = performance(problem, simulation)
+    idle = performance(
+        problem,
+        simulate(problem, doing_nothing(policy, problem), len(simulation.survival), len(own.cost), seed),
+    )
     limited = problem.objective.limits is not None
     poles = _poles(problem, policy.stand_in, np.random.default_rng(seed))
     radii = np.abs(poles).max(axis=1) if poles is not None else np.zeros(0)
@@ -80,8 +135,11 @@ def assess(problem: Problem, policy: Policy, allowed_chance: float, seed: int) -
         cost_mean=float(simulation.cost.mean()),
         cost_low=float(np.quantile(simulation.cost, 0.05)),
         cost_high=float(np.quantile(simulation.cost, 0.95)),
+        idle_cost=float(idle.cost.mean()),
+        beats_idle=own.beats(idle),
+        failure_chance=float(own.failed.mean()),
         end_chance=float(1 - simulation.survival[-1].mean()),
-        limit_chance=float(np.mean(worst_excesses(problem, simulation) > 0)) if limited else None,
+        limit_chance=float(own.broke_limit.mean()) if limited else None,
         allowed_chance=allowed_chance if limited else None,
         outside_share=_outside_share(problem, simulation, np.random.default_rng(seed)),
         pole_parts=None if typical is None else np.array([typical.real, typical.imag]),
@@ -109,7 +167,7 @@ def _poles(problem: Problem, policy: Policy, rng: np.random.Generator) -> np.nda
     """
     coordinates, plants = problem.coordinates, draw_plants(problem, rng)
     rest = rng.choice(problem.starts, PARTICLES)
-    for _ in range(-(-min(problem.length, _LONGEST) // problem.horizon) + 2):
+    for _ in range(-(-min(problem.length, LONGEST) // problem.horizon) + 2):
         earlier, rest = rest, quiet_paths(problem, plants, policy, rest)[-1]
     ranges = np.ptp(_difference(coordinates, problem.visited[:1], problem.visited), axis=0)
     # A channel that no trial moved, such as a target, is a parameter and has no pole.

@@ -1,16 +1,19 @@
 """Putting a cost on recorded steps, and building the objective from them."""
 
 import functools
+from collections.abc import Sequence
 
 import numpy as np
 
+from emulant.control.assessment import Performance
 from emulant.control.endings import Ending, fit_hazard, is_goal
-from emulant.control.objective import Objective, StepCost
-from emulant.control.simulation import Simulation
+from emulant.control.objective import Cost, Objective, StepCost, TerminalCost
+from emulant.control.simulation import Problem, Simulation
 from emulant.control.task import Task, Transitions
 from emulant.core.arrays import Array, map_pairs
 from emulant.core.compiling import compiled
 from emulant.core.transforms import Scaling
+from emulant.dynamics.coordinates import Coordinates
 from emulant.dynamics.interface import Trajectory
 from emulant.errors import EmulantError
 
@@ -30,6 +33,39 @@ def step_costs(step_cost: StepCost, states: np.ndarray, actions: np.ndarray) -> 
             " finite there."
         )
     return costs
+
+
+def real_step_costs(cost: Cost | None, trial: Trajectory) -> np.ndarray:
+    """The user's cost of each step if there is one, and otherwise minus the plant's reward."""
+    if cost is None:
+        return -trial.rewards
+    coordinates = Coordinates.unbounded(trial.observations.shape[1], trial.actions.shape[1])
+    return step_costs(StepCost(coordinates, cost, None), trial.observations[:-1], trial.actions)
+
+
+def real_cost(cost: Cost | None, terminal_cost: TerminalCost | None, trial: Trajectory) -> float:
+    total = real_step_costs(cost, trial).sum()
+    if terminal_cost is not None and not trial.terminated:
+        total += np.asarray(terminal_cost(trial.observations[-1])).item()
+    return float(total)
+
+
+def real_performance(problem: Problem, episodes: Sequence[Trajectory]) -> Performance:
+    cost, limits = problem.objective.step_cost.given, problem.objective.limits
+    ordinary = np.concatenate(
+        [trial.rewards[:-1] if trial.terminated else trial.rewards for trial in problem.trials]
+    )
+    goals = np.array(
+        [path.terminated and is_goal(path, real_step_costs(cost, path), ordinary) for path in episodes]
+    )
+    return Performance(
+        cost=np.array([real_cost(cost, problem.objective.terminal_cost, path) for path in episodes]),
+        failed=(np.array([path.terminated for path in episodes]) & ~goals).astype(float),
+        reached_goal=goals.astype(float),
+        broke_limit=np.array(
+            [limits is not None and limits.excess(path.observations[1:]).max() > 0 for path in episodes]
+        ),
+    )
 
 
 def return_sd(step_cost: StepCost, simulation: Simulation) -> float:

@@ -11,6 +11,7 @@ from emulant.core.arrays import Array
 from emulant.dynamics.interface import Trajectory
 
 _RIDGE = 0.02
+_COINCIDENCE = 0.1  # endings that would agree by chance more often than this prove nothing
 
 
 class Ending(NamedTuple):
@@ -20,12 +21,39 @@ class Ending(NamedTuple):
     final_cost: Array  # what the last step costs beyond an ordinary one
     lasting_cost: Array  # what the search charges for each step that the episode did not run
 
+    @property
+    def is_failure(self) -> bool:
+        return bool(self.lasting_cost > 0)
+
     def hazard(self, standardised: Array) -> Array:
         """The chance that the episode ends on arriving at each (..., features) observation."""
         size = standardised.shape[-1]
         return jax.nn.sigmoid(
             standardised @ self.weights[:size] + standardised**2 @ self.weights[size:-1] + self.weights[-1]
         )
+
+
+def with_time_limits(trials: list[Trajectory]) -> list[Trajectory]:
+    """The trials, with an ending that comes at one fixed step marked as the plant's time limit.
+
+    Many plants report their time limit as a termination, which would be taken for a failure or a goal.
+    """
+    longest = max(len(trial.rewards) for trial in trials)
+    at_limit = [trial.terminated and len(trial.rewards) == longest for trial in trials]
+    ended = [trial for trial, flag in zip(trials, at_limit, strict=True) if flag]
+    # Endings that the state decides would fall on one step with a chance of about 1 / longest for each.
+    if float(longest) ** min(len(ended) - 1, 10) < 1 / _COINCIDENCE:
+        return trials
+    if len(ended) < sum(trial.terminated or trial.truncated for trial in trials):
+        # A settled policy can fail alike twice, but only beyond all the states that episodes go on from.
+        going_on = np.concatenate([trial.observations[:-1] for trial in trials])
+        last = np.array([trial.observations[-1] for trial in ended])
+        if np.all(np.any((last < going_on.min(axis=0)) | (last > going_on.max(axis=0)), axis=1)):
+            return trials
+    return [
+        trial._replace(terminated=False, truncated=True) if flag else trial
+        for trial, flag in zip(trials, at_limit, strict=True)
+    ]
 
 
 def is_goal(trajectory: Trajectory, costs: np.ndarray, ordinary_rewards: np.ndarray) -> bool:

@@ -6,11 +6,13 @@ from typing import NamedTuple
 
 import numpy as np
 
-from emulant.control.costing import return_sd, stake_of, step_costs
+from emulant.control.costing import real_cost, return_sd, stake_of, step_costs
+from emulant.control.endings import with_time_limits
 from emulant.control.modelling import Modeller
 from emulant.control.plant import Plant
 from emulant.control.runner import Runner
 from emulant.control.simulation import Problem, simulate
+from emulant.control.starts import Starts
 from emulant.control.tightening import Tightening
 from emulant.dynamics.interface import Trajectory
 
@@ -33,12 +35,17 @@ class Learner:
 
     modeller: Modeller
     tightening: Tightening
-    starts: np.ndarray
+    starts: Starts
     rng: np.random.Generator
     trials: list[Trial]
+    save: Callable[[list[Trial]], None]
     simulator: Plant | None = None  # a cheap stand-in for the plant
     problem: Problem | None = None
     runner: Runner | None = None
+
+    @property
+    def trajectories(self) -> list[Trajectory]:
+        return with_time_limits([trial.trajectory for trial in self.trials])
 
     def run_trial(self, index_in_batch: int) -> Trial:
         plant, task = self.modeller.plant, self.modeller.task
@@ -46,13 +53,26 @@ class Learner:
         if self.runner is not None:
             self.runner.reset()
         seed = int(self.rng.integers(2**31)) if seed is None else seed
-        trajectory = plant.run(actor or self.runner or plant.exploration(self.rng), task.steps, seed)
-        self.trials.append(Trial(trajectory, np.nan))
-        realised = self.modeller.realised_return(trajectory)
-        self.trials[-1] = Trial(
-            trajectory, realised, *(self._prediction(trajectory) if actor is None else ())
-        )
+        plant.run(actor or self.runner or plant.exploration(self.rng), task.steps, seed, self._keep)
+        if actor is None:
+            self.trials[-1] = Trial(
+                self.trials[-1].trajectory, np.nan, *self._prediction(self.trajectories[-1])
+            )
+        self.total_returns()
+        self.save(self.trials)
         return self.trials[-1]
+
+    def _keep(self, trajectory: Trajectory) -> None:
+        self.trials.append(Trial(trajectory, np.nan))
+        self.save(self.trials)
+
+    def total_returns(self) -> None:
+        """Of every trial, since an ending that proves to be a time limit is charged the terminal cost."""
+        task = self.modeller.task
+        self.trials = [
+            trial._replace(realised=-real_cost(task.cost, task.terminal_cost, trajectory))
+            for trial, trajectory in zip(self.trials, self.trajectories, strict=True)
+        ]
 
     def _prediction(self, trajectory: Trajectory) -> tuple[float, float, np.ndarray | None]:
         if self.problem is None or self.runner is None:
@@ -87,7 +107,8 @@ class Learner:
     def redesign(self, final: bool, advance: Callable[[float], None]) -> None:
         if self.simulator is not None:
             self._rehearse(self.simulator)
-        problem = self.modeller.problem([trial.trajectory for trial in self.trials], self.starts)
+        trajectories = self.trajectories
+        problem = self.modeller.problem(trajectories, self.starts.observations(trajectories, self.rng))
         actions = np.concatenate([trial.actions for trial in problem.trials])
         stake = stake_of(step_costs(problem.objective.step_cost, problem.visited, actions))
         for solved, policy in self.tightening.designs(problem, stake, self.rng, final, advance):

@@ -7,7 +7,7 @@ from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
-from emulant.control.costing import build_objective, step_costs
+from emulant.control.costing import build_objective
 from emulant.control.objective import StepCost
 from emulant.control.plant import Plant
 from emulant.control.simulation import Problem, prepare_draws
@@ -72,20 +72,6 @@ class Modeller:
             self._choose_horizon(trials, coordinates, length),
             length,
         )
-
-    def realised_return(self, trial: Trajectory) -> float:
-        """The sum of the plant's rewards, or minus the user's costs, less the terminal cost."""
-        total = trial.rewards.sum()
-        if self.task.cost is not None:
-            coordinates = Coordinates(
-                self.plant.observation_low, self.plant.observation_high, len(self.plant.actuator.low)
-            )
-            total = -step_costs(
-                StepCost(coordinates, self.task.cost, None), trial.observations[:-1], trial.actions
-            ).sum()
-        if self.task.terminal_cost is not None and not trial.terminated:
-            total -= np.asarray(self.task.terminal_cost(trial.observations[-1])).item()
-        return float(total)
 
     def _length(self, trials: list[Trajectory]) -> int:
         """How long the controller must last. A trial that the user cut short does not tell."""

@@ -100,6 +100,14 @@ class Objective(eqx.Module):
         lost += (1 - survival) * jnp.max(jnp.stack([ending.lasting_cost for ending in self.endings]))
         return Outcome(cost, cost + lost + guidance, after)
 
+    def failing_share(self, states: Array) -> Array:
+        """Of the chance that an episode ends on arriving at each state, the part that is failure."""
+        hazards = [ending.hazard(self._standardised(states)) for ending in self.endings]
+        failing = sum(
+            hazard for hazard, ending in zip(hazards, self.endings, strict=True) if ending.is_failure
+        )
+        return jnp.asarray(failing / (sum(hazards) + 1e-100))
+
     def at_end(self, states: Array) -> Array:
         if self.terminal_cost is None:
             return jnp.zeros(len(states))

@@ -1,41 +1,62 @@
 """The real plant: the one loop that collects from it, through `reset`, `step` and its spaces alone."""
 
-from collections.abc import Callable
-from typing import Any
+import inspect
+import warnings
+from collections.abc import Callable, Mapping
+from typing import Any, NamedTuple, TypeAlias
 
 import numpy as np
 from gymnasium.spaces import Box
+from gymnasium.vector import VectorEnv
 
 from emulant.control.limits import Actuator
+from emulant.control.signals import exit_on_signals, uninterrupted
 from emulant.dynamics.interface import Trajectory
-from emulant.errors import EmulantError
+from emulant.errors import EmulantError, EmulantWarning
+
+Actor: TypeAlias = Callable[[np.ndarray], np.ndarray]
 
 # Where a trial stops if neither the user nor the plant sets a length.
 LONGEST_TRIAL = 2000
+MAX_STEPS = 100_000
 MAX_CHANNELS = 200
+_OLD_GYM = (
+    "The plant has the old Gym interface: {}. Gymnasium's reset(seed=...) returns (observation, info), and"
+    " its"
+    " step returns (observation, reward, terminated, truncated, info). Update the plant, or wrap it in"
+    " shimmy.GymV21CompatibilityV0."
+)
 
 
-class PlantError(EmulantError):
-    """The plant failed in mid-trial. `partial` holds the sound steps before that."""
-
-    def __init__(self, message: str, partial: Trajectory | None = None) -> None:
-        super().__init__(message)
-        self.partial = partial
+class _Step(NamedTuple):
+    action: np.ndarray
+    observation: np.ndarray
+    reward: float
+    terminated: bool
+    truncated: bool
 
 
 class Plant:
-    """An environment, seen as flat float64 vectors."""
+    """An environment, seen as flat float64 vectors. A cheap simulator need not be `left_idle`."""
 
     def __init__(
-        self, environment: Any, action_bounds: tuple[Any, Any] = (-np.inf, np.inf), rate: Any = None
+        self,
+        environment: Any,
+        action_bounds: tuple[Any, Any] = (-np.inf, np.inf),
+        rate: Any = None,
+        idle: Any = None,
+        left_idle: bool = True,
     ) -> None:
-        self.environment = environment
+        self.environment, self.left_idle = environment, left_idle
         self.action_count(environment)
         low, high = (
             np.ravel(bound).astype(float)
             for bound in (environment.action_space.low, environment.action_space.high)
         )
-        self.actuator = Actuator(np.maximum(low, action_bounds[0]), np.minimum(high, action_bounds[1]), rate)
+        self.actuator = Actuator(
+            np.maximum(low, action_bounds[0]), np.minimum(high, action_bounds[1]), rate, idle
+        )
+        self._applied = self.actuator.idle
         if np.abs([self.actuator.low, self.actuator.high]).max() > 1e30:
             raise EmulantError(
                 "The actions are unbounded, so there is no safe size to try. "
@@ -53,6 +74,7 @@ class Plant:
     @staticmethod
     def action_count(environment: Any) -> int:
         """How many actions it takes, once its spaces are found fit to use."""
+        _check_interface(environment)
         for role in ("observation", "action"):
             space = getattr(environment, f"{role}_space", None)
             if not isinstance(space, Box) or (
@@ -70,53 +92,87 @@ class Plant:
         return environment.action_space.low.size
 
     def reset(self, seed: int) -> np.ndarray:
-        observation = np.array(self.environment.reset(seed=seed)[0], float).ravel()
+        result = self.environment.reset(seed=seed)
+        if not (
+            isinstance(result, tuple | list) and len(result) == 2 and isinstance(result[1], Mapping | None)
+        ):
+            raise EmulantError(_OLD_GYM.format("reset returns no info"))
+        observation = np.array(result[0], float).ravel()
         if observation.shape != self.observation_low.shape or not np.isfinite(observation).all():
-            raise PlantError(
+            raise EmulantError(
                 f"reset() gave the observation {observation}, which is not {len(self.observation_low)} finite"
                 " numbers. Check the plant."
             )
         return observation
 
-    def run(self, act: Callable[[np.ndarray], np.ndarray], steps: int | None, seed: int) -> Trajectory:
-        space = self.environment.action_space
-        observations = [self.reset(seed)]
-        actions: list[np.ndarray] = []
-        rewards: list[float] = []
-        terminated = truncated = False
+    def run(
+        self, act: Actor, steps: int | None, seed: int, keep: Callable[[Trajectory], None] = lambda _: None
+    ) -> Trajectory:
+        """One episode. However it ends, the plant is then left idle.
 
-        def so_far() -> Trajectory:
-            done = np.reshape(actions, (len(rewards), len(self.actuator.low)))
-            return Trajectory(
-                np.array(observations), done, np.array(rewards), bool(terminated), bool(truncated)
+        Before that, `keep` gets the episode if it was finished, or the sound steps before an error.
+        """
+        start, done, failed = self.reset(seed), list[_Step](), False
+
+        def finished() -> bool:
+            return len(done) >= (steps or LONGEST_TRIAL) or (
+                bool(done) and (done[-1].terminated or done[-1].truncated)
             )
 
-        while len(rewards) < (steps or LONGEST_TRIAL) and not (terminated or truncated):
-            action = np.clip(
-                act(observations[-1]).reshape(space.shape).astype(space.dtype), space.low, space.high
+        with exit_on_signals():
+            try:
+                while not finished():
+                    done.append(self._step(act(done[-1].observation if done else start), len(done) + 1))
+            except Exception:
+                failed = True
+                raise
+            finally:
+                with uninterrupted():
+                    try:
+                        if done and (failed or finished()):
+                            keep(_trajectory(start, done))
+                    finally:
+                        self._leave_idle()
+        return _trajectory(start, done)
+
+    def _apply(self, action: np.ndarray) -> tuple[np.ndarray, Any]:
+        """The action as the plant's space holds it, and the plant's answer."""
+        space, self._applied = self.environment.action_space, action.ravel()
+        action = np.clip(action.reshape(space.shape).astype(space.dtype), space.low, space.high)
+        return action.astype(float).ravel(), self.environment.step(action)
+
+    def _step(self, action: np.ndarray, number: int) -> _Step:
+        action, result = self._apply(action)
+        if not isinstance(result, tuple | list) or len(result) != 5:
+            raise EmulantError(_OLD_GYM.format("step does not return five values"))
+        observation, reward = np.array(result[0], float).ravel(), np.asarray(result[1], float).item()
+        if observation.shape != self.observation_low.shape:
+            raise EmulantError(
+                f"At step {number} the plant gave {observation.size} observations, and its space has"
+                f" {self.observation_low.size}. Check the plant."
             )
-            observation, reward, terminated, truncated, _ = self.environment.step(action.copy())
-            observation, reward = np.array(observation, float).ravel(), np.asarray(reward, float).item()
-            if not np.isfinite([*observation, reward]).all():
-                terminated = truncated = False
-                raise PlantError(
-                    f"At step {len(rewards) + 1} the plant returned NaN or infinity (observation"
-                    f" {observation}, reward {reward}). Check the plant, or narrow its action bounds.",
-                    so_far(),
-                )
-            observations.append(observation)
-            actions.append(action.astype(float).ravel())
-            rewards.append(reward)
-        return so_far()
+        if not np.isfinite([*observation, reward]).all():
+            raise EmulantError(
+                f"At step {number} the plant returned NaN or infinity (observation {observation}, reward"
+                f" {reward}). Check the plant, or narrow its action bounds."
+            )
+        return _Step(action, observation, reward, bool(result[2]), bool(result[3]))
 
-    def sample_starts(self, rng: np.random.Generator, count: int = 128) -> np.ndarray:
-        """From extra resets. A plant that always starts alike is reset only three times."""
-        starts: list[np.ndarray] = []
-        while len(starts) < count and not (len(starts) == 3 and not np.ptp(starts, axis=0).any()):
-            starts.append(self.reset(int(rng.integers(2**31))))
-        return np.array(starts)
+    def _leave_idle(self) -> None:
+        """Hardware holds its last action until it gets another. A rate limit makes this a ramp."""
+        idle = self.actuator.idle
+        try:
+            while self.left_idle and not np.array_equal(self._applied, idle):
+                self._apply(np.asarray(self.actuator.clip(np.nan_to_num(self._applied), idle)))
+        except Exception as error:
+            warnings.warn(
+                f"The plant refused the idle action after its episode ({error!r}), so it may still be driven."
+                " If it is hardware, let step() take an action at any time.",
+                EmulantWarning,
+                stacklevel=2,
+            )
 
-    def exploration(self, rng: np.random.Generator) -> Callable[[np.ndarray], np.ndarray]:
+    def exploration(self, rng: np.random.Generator) -> Actor:
         """Random actions with a pink spectrum: white noise averages out before a plant can respond."""
         actuator, last = self.actuator, self.actuator.idle
         memory = np.exp(-1 / np.array([[0.5], [3.0], [15.0]]))
@@ -131,3 +187,35 @@ class Plant:
             return last.copy()
 
         return act
+
+
+def _trajectory(start: np.ndarray, steps: list[_Step]) -> Trajectory:
+    return Trajectory(
+        np.array([start, *(step.observation for step in steps)]),
+        np.array([step.action for step in steps]),
+        np.array([step.reward for step in steps]),
+        steps[-1].terminated,
+        steps[-1].truncated,
+    )
+
+
+def _check_interface(environment: Any) -> None:
+    """What can be told before the plant is touched."""
+    if isinstance(environment, VectorEnv) or hasattr(environment, "step_async"):
+        raise EmulantError(
+            "The plant is a vector environment, and trials run one at a time. Give a single environment, as"
+            " gymnasium.make does."
+        )
+    if isinstance(environment, type) or not all(
+        callable(getattr(environment, name, None)) for name in ("reset", "step")
+    ):
+        raise EmulantError(
+            f"{environment!r:.80} is not an environment. Give a Gymnasium id, or an instance with reset and"
+            f" step."
+        )
+    if type(getattr(environment, "action_space", None)).__module__.startswith("gym."):
+        raise EmulantError(_OLD_GYM.format("its spaces are from the gym package"))
+    try:
+        inspect.signature(environment.reset).bind(seed=0)
+    except TypeError as error:
+        raise EmulantError(_OLD_GYM.format("reset takes no seed")) from error

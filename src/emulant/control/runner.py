@@ -22,10 +22,19 @@ class Runner:
 
     def __init__(self, policy: Policy, coordinates: Coordinates, actuator: Actuator) -> None:
         self.policy, self.coordinates, self.actuator = policy, coordinates, actuator
-        self.reset()
+        self._compiled = False
+        self._forget()
 
     def reset(self) -> None:
-        """Call this at the start of each episode."""
+        """Call this at the start of each episode. The first call compiles, so that no step has to wait."""
+        if not self._compiled:
+            self._forget()
+            for _ in range(2):  # the memory that a step returns may differ in type from the first
+                self(np.zeros(self.coordinates.size))
+            self._compiled = True
+        self._forget()
+
+    def _forget(self) -> None:
         self._last: tuple[Array, np.ndarray] | None = None
         self._memory, self._time = self.policy.initial_memory(), 0
 

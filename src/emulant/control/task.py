@@ -21,6 +21,11 @@ class Task(NamedTuple):
     state_bounds: np.ndarray | None = None  # (2, observations)
     probability: float = 0.95  # that an episode stays within them
 
+    @property
+    def allowed_chance(self) -> float:
+        """That an episode breaks a limit, or fails."""
+        return round(1 - self.probability, 12)
+
 
 class Transitions(NamedTuple):
     states: np.ndarray

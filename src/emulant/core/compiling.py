@@ -8,6 +8,8 @@ import jax
 import numpy as np
 from jax.extend.core import get_opaque_trace_state
 
+from emulant.errors import EmulantError
+
 with jax.ensure_compile_time_eval():
     _EAGER = get_opaque_trace_state()
 
@@ -26,6 +28,15 @@ _HOT = _SERIAL | {
     "xla_cpu_experimental_ynn_fusion_type": "LIBRARY_FUSION_TYPE_INDIVIDUAL_DOT",
     "xla_cpu_use_fusion_emitters": True,
 }
+
+
+def require_float64() -> None:
+    """In float32 a fitted model gives wrong values with tiny intervals, and no other sign of it."""
+    if jax.dtypes.canonicalize_dtype(np.float64) != np.float64:
+        raise EmulantError(
+            "JAX's float64 has been turned off, and emulant's answers would be wrong without it. Call"
+            " jax.config.update('jax_enable_x64', True) first."
+        )
 
 
 def is_tracing() -> bool:
@@ -76,6 +87,7 @@ def compiled(function: Callable[..., Any], options: dict[str, Any] = _TUNED) -> 
 
     @functools.wraps(function)
     def call(*arguments: Any, **keywords: Any) -> Any:
+        require_float64()
         if is_tracing():
             return function(*arguments, **keywords)
         return _outermost(function, key)(*_split((arguments, keywords)))
@@ -100,5 +112,12 @@ def threaded(function: Callable[..., Any]) -> Callable[..., Any]:
 
 def for_chunks(function: Callable[..., Any], *fixed: Any) -> Callable[..., Any]:
     """function(*fixed, chunk) as a function of the chunk, for one core, with `fixed` unpacked only once."""
+    require_float64()
     arrays, *constants = _split((fixed, {}))
-    return functools.partial(_outermost(function, tuple(_HOT.items())), jax.device_put(arrays), *constants)
+    arrays, outermost = jax.device_put(arrays), _outermost(function, tuple(_HOT.items()))
+
+    def call(chunk: Any) -> Any:
+        require_float64()
+        return outermost(arrays, *constants, chunk)
+
+    return call

@@ -87,6 +87,8 @@ class OutputMap(NamedTuple):
     strength: Array | None
     centre: Array
     amplitude: Array
+    # The factor by which calibration has widened every latent sd. Through a bend it would move the mean.
+    widening: Array | float = 1.0
 
     def to_latent(self, y: Array) -> Array:
         return self.from_unit(self.scaling(y))
@@ -120,7 +122,7 @@ class OutputMap(NamedTuple):
             return self.to_physical(latent)
         nodes, weights = quadrature(2)
         return total(
-            weight * self.to_physical(latent + node * noise**0.5)
+            weight * self.to_physical(latent + node * noise**0.5 / self.widening)
             for node, weight in zip(nodes, weights, strict=True)
         )
 
@@ -129,11 +131,12 @@ class OutputMap(NamedTuple):
             gain = self.unit**2
             return Moments(self.to_physical(latent.mean), gain * latent.variance, gain * latent.noise)
         nodes, weights = (np.array(part, latent.mean.dtype) for part in quadrature(10))
-        observed = self.to_physical(latent.mean + nodes[:, None] * (latent.variance + latent.noise) ** 0.5)
+        offsets = nodes[:, None] * (latent.variance + latent.noise) ** 0.5
+        observed = self.to_physical(latent.mean + offsets)
         function = self.expected(latent.mean + nodes[:, None] * latent.variance**0.5, latent.noise)
-        mean = weights @ observed
+        mean = weights @ self.to_physical(latent.mean + offsets / self.widening)
         variance = weights @ (function - weights @ function) ** 2
-        return Moments(mean, variance, (weights @ (observed - mean) ** 2 - variance).clip(0))
+        return Moments(mean, variance, (weights @ (observed - weights @ observed) ** 2 - variance).clip(0))
 
 
 @functools.cache

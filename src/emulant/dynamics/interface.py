@@ -54,3 +54,9 @@ class Trajectory(NamedTuple):
     rewards: np.ndarray  # (steps,)
     terminated: bool = False  # the plant ended the episode: it failed, or reached its goal
     truncated: bool = False  # the plant's own time ran out
+
+    def first(self, steps: int) -> "Trajectory":
+        """As it would have been if cut off after so many steps."""
+        if steps >= len(self.rewards):
+            return self
+        return Trajectory(self.observations[: steps + 1], self.actions[:steps], self.rewards[:steps])

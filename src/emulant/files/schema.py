@@ -31,8 +31,8 @@ TYPES = {
     ),
     "tracking_verdict": _stored(
         "api.design:TrackingVerdict",
-        "draws steps cost_mean cost_low cost_high end_chance limit_chance allowed_chance outside_share"
-        " pole_parts stable_share tracked offsets settled_share",
+        "draws steps cost_mean cost_low cost_high idle_cost beats_idle end_chance failure_chance limit_chance"
+        " allowed_chance outside_share pole_parts stable_share reasons tracked offsets settled_share",
     ),
     "dynamics": _stored("api.dynamics:DynamicsModel", "dynamics"),
     "basis": _stored("api.fields:Basis", "centre scale shapes missed"),
@@ -48,10 +48,10 @@ TYPES = {
     ),
     "control_verdict": _stored(
         "api.run:ControlVerdict",
-        "draws steps cost_mean cost_low cost_high end_chance limit_chance allowed_chance outside_share"
-        " pole_parts stable_share",
+        "draws steps cost_mean cost_low cost_high idle_cost beats_idle end_chance failure_chance limit_chance"
+        " allowed_chance outside_share pole_parts stable_share reasons",
     ),
-    "run": _stored("api.run:ControlRun", "trials policy dynamics verdict"),
+    "run": _stored("api.run:ControlRun", "trials policy dynamics verdict scores"),
     "support": _stored("api.support:Support", "scaling axes low high doubtful_sd"),
     "system": _stored("api.system:System", "components corrections"),
     "output_verdict": _stored(
@@ -93,7 +93,7 @@ TYPES = {
     "mixture": _stored("core.composition:Mixture", "members gains"),
     "stacked": _stored("core.emulator:Stacked", "members"),
     "chance": _stored("core.transforms:Chance", "amplitude"),
-    "output_map": _stored("core.transforms:OutputMap", "scaling strength centre amplitude"),
+    "output_map": _stored("core.transforms:OutputMap", "scaling strength centre amplitude widening"),
     "prior_mean": _stored("core.transforms:PriorMean", "function output"),
     "scaling": _stored("core.transforms:Scaling", "low span"),
     "transformed": _stored("core.transforms:Transformed", "latent inputs output prior_mean"),

@@ -13,10 +13,17 @@ from emulant.files.schema import VERSION
 Fields: TypeAlias = dict[str, Any]
 Arrays: TypeAlias = dict[str, np.ndarray]
 
+_UNJUDGED: Fields = {
+    "idle_cost": np.nan,
+    "beats_idle": False,
+    "failure_chance": np.nan,
+    "reasons": ["It was saved by a release that did not compare controllers with doing nothing."],
+}
 # What version 1 kept in the code, or could leave out.
 _NEW_IN_2: dict[str, Fields] = {
     "actuator": {"rest": None},
     "controller": {"story": None},
+    "control_verdict": _UNJUDGED,
     "feedback": {"overdrive": 1.05},
     "network_law": {"hidden_gain": 0.2, "output_gain": 0.1, "direct_gain": 0.3},
     "observer": {
@@ -26,10 +33,13 @@ _NEW_IN_2: dict[str, Fields] = {
         "queue_bins": 6,
         "saturation_tolerance": 1e-6,
     },
+    "output_map": {"widening": 1.0},
     "output_verdict": {"points": None},
     "planner": {"features": 64},
     "radial_law": {"output_gain": 0.5, "direct_gain": 0.3},
+    "run": {"scores": None},
     "state_limits": {"softness": 0.02},
+    "tracking_verdict": _UNJUDGED,
     "trial": {"forecast": None},
 }
 

@@ -1,12 +1,12 @@
 """Scaling a model's sds to its held-out errors."""
 
-from typing import Any
+from typing import Any, cast
 
 import numpy as np
 from scipy.special import ndtri, stdtrit
 
 from emulant.core.emulator import Moments
-from emulant.core.transforms import Transformed
+from emulant.core.transforms import OutputMap, Transformed
 
 
 def calibration(
@@ -28,7 +28,10 @@ def calibration(
 def widened(emulator: Transformed, held_out: Moments, factor: float) -> tuple[Transformed, Moments]:
     """With every sd multiplied by the factor: the latent outputs shrink, and the way back grows."""
     latent: Any = emulator.latent
-    output = emulator.output._replace(amplitude=np.asarray(emulator.output.amplitude * factor))
+    output = cast(OutputMap, emulator.output)
+    output = output._replace(
+        amplitude=np.asarray(output.amplitude * factor), widening=np.asarray(output.widening * factor)
+    )
     return (
         Transformed(latent.with_outputs_scaled(1 / factor), emulator.inputs, output),
         held_out._replace(mean=held_out.mean / factor),

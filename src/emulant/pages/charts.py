@@ -8,6 +8,8 @@ from typing import Any, NamedTuple
 import numpy as np
 import pandas as pd
 
+from emulant.api.trust import Trust
+
 # Okabe and Ito's colours, which the colour-blind can tell apart.
 PALETTE = ("#0072B2", "#E69F00", "#009E73", "#D55E00", "#CC79A7", "#56B4E9")
 BLUE, ORANGE, GREEN, RED = PALETTE[:4]
@@ -53,6 +55,7 @@ class Page(NamedTuple):
     verdict: str  # in plain words
     sections: Sequence[Section]
     notes: Sequence[str] = ()
+    trust: Trust | None = None  # the verdict of a model, a plant or a controller
 
 
 def text(value: Any) -> str:

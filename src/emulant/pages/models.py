@@ -36,7 +36,7 @@ from emulant.space.variables import Choice, Variable
 
 _OUTPUTS, _SLICES, _SLIDERS, _STOPS, _POINTS = 4, 4, 5, 7, 40
 _ADVICE = {
-    "accurate": "can be trusted inside its data",
+    "accurate": "is accurate inside its data",
     "good": "is a good guide inside its data",
     "rough": "shows the main trends only",
     "little better than the average": (
@@ -236,7 +236,7 @@ def model_page(model: Model) -> Page:
         "A model of"
         f" {', '.join(model.outputs) if len(model.outputs) <= _OUTPUTS else f'{len(model.outputs)} outputs'}"
     )
-    return Page(title, verdict, [*_sections(model, chosen), *tables], model.verdict.notes)
+    return Page(title, verdict, [*_sections(model, chosen), *tables], model.verdict.notes, model.verdict)
 
 
 def verdict_page(verdict: TableVerdict) -> Page:
@@ -245,7 +245,7 @@ def verdict_page(verdict: TableVerdict) -> Page:
         Section(verdict.outputs[index].name, held_out_charts(verdict.outputs[index]))
         for index in thinned(len(verdict.outputs), _OUTPUTS)
     ]
-    return Page("Held-out errors", words, sections + tables, verdict.notes)
+    return Page("Held-out errors", words, sections + tables, verdict.notes, verdict)
 
 
 def prediction_page(prediction: Prediction) -> Page:

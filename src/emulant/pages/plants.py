@@ -64,4 +64,5 @@ def plant_page(plant: PlantModel) -> Page:
         verdict,
         [*sections, Section("Inputs", inputs)],
         plant.verdict.notes,
+        plant.verdict,
     )

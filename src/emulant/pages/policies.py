@@ -162,7 +162,6 @@ def _page(
         words.append(
             f"{verdict.outside_share:.0%} of its path lies outside the data, where the model is guessing."
         )
-        words += ["It breaks a limit more often than is allowed."] * (not verdict.meets_limits)
         sections.append(_model_view(verdict))
     summary = (
         " ".join(words) or "This file holds a policy without its trials, so there is nothing to judge it by."
@@ -171,6 +170,7 @@ def _page(
         f"A controller{f' for {plant}' * bool(plant)}",
         summary,
         [section for section in sections if section.charts or section.table is not None],
+        trust=verdict,
     )
 
 

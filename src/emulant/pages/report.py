@@ -73,7 +73,8 @@ class Report:
 
     @property
     def verdict(self) -> str:
-        return self.page.verdict
+        trust = self.page.trust
+        return self.page.verdict if trust is None else f"{trust.answer}\n{self.page.verdict}"
 
     @property
     def _charts(self) -> list[Chart]:
@@ -103,7 +104,7 @@ class Report:
         )
 
     def __repr__(self) -> str:
-        return f"{self.page.title}\n{self.verdict}"
+        return f"{self.verdict}\n{self.page.title}"
 
 
 def report(result: Any, path: str | Path | None = None) -> Report:

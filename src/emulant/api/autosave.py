@@ -1,0 +1,59 @@
+"""The file that holds a control run's trials while it goes on."""
+
+import os
+import tempfile
+import time
+from pathlib import Path
+
+import numpy as np
+import platformdirs
+
+from emulant.api.run import ControlRun
+from emulant.api.storage import load
+from emulant.control.learning import Trial
+from emulant.errors import EmulantError
+from emulant.files.atomic import check_writable
+
+
+class Autosave:
+    """`choice` is a path, which is kept; True, for a file that lasts until the run returns; or False."""
+
+    def __init__(self, choice: str | Path | bool, resumed: list[Trial]) -> None:
+        self._temporary = choice is True
+        self.path = None if choice is False else _new_file() if choice is True else Path(choice)
+        if self.path is not None:
+            check_writable(self.path)
+            _check_resumed(self.path, resumed)
+
+    def __call__(self, trials: list[Trial]) -> None:
+        if self.path is not None:
+            ControlRun(tuple(trials)).save(self.path)
+
+    def finish(self) -> None:
+        """The run has returned its trials."""
+        if self._temporary and self.path is not None:
+            self.path.unlink(missing_ok=True)
+
+
+def _new_file() -> Path:
+    try:
+        folder = platformdirs.user_state_path("emulant", ensure_exists=True)
+    except OSError:  # a container may have no home
+        folder = Path(tempfile.gettempdir())
+    return folder / f"trials-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.emu"
+
+
+def _check_resumed(path: Path, resumed: list[Trial]) -> None:
+    """A file may be replaced only by one that still holds all its trials."""
+    if not path.is_file() or not path.stat().st_size:
+        return
+    earlier = load(path)
+    if isinstance(earlier, ControlRun) and len(earlier.trials) <= len(resumed):
+        pairs = zip(earlier.trials, resumed, strict=False)
+        if all(np.array_equal(old.trajectory.actions, new.trajectory.actions) for old, new in pairs):
+            return
+    raise EmulantError(
+        f"{path} holds earlier work, which would be overwritten. Pass resume=emulant.load({str(path)!r}) to"
+        f" go"
+        " on from its trials, or give autosave another name."
+    )

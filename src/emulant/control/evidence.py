@@ -1,0 +1,146 @@
+"""Reasons not to trust a controller, from the model's view of it and from real episodes."""
+
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+
+from emulant.control.assessment import LONGEST, Assessment, doing_nothing, performance
+from emulant.control.costing import real_performance
+from emulant.control.policies import Policy
+from emulant.control.simulation import Problem, simulate
+from emulant.control.task import Task
+from emulant.dynamics.interface import Trajectory
+
+_PARTICLES = 128
+# Of the gain over doing nothing. One more swing on the way to a target can cost a quarter of it.
+_LARGEST_SHORTFALL = 1 / 3
+_MOSTLY_OUTSIDE = 0.5
+_UNSTABLE_RADIUS = 1.01  # an integrator's pole is found only to within this
+_NO_GAIN = "The model expects it to do no better than doing nothing."
+
+
+class Episodes(NamedTuple):
+    """What the plant itself has shown."""
+
+    exploring: Trajectory  # the first trial, under random actions
+    last_trial: Trajectory | None  # under the controller before this one, if there was one
+    scored: Sequence[Trajectory] = ()  # under this controller
+    idle: Sequence[Trajectory] = ()  # doing nothing, from the starts of the first of those
+
+
+def model_reasons(assessment: Assessment, allowed: float) -> list[str]:
+    """What the model itself holds against the controller."""
+    reasons = []
+    if not assessment.beats_idle:
+        reasons.append(_NO_GAIN)
+    if assessment.failure_chance > allowed:
+        reasons.append(
+            f"The model expects {assessment.failure_chance:.0%} of its episodes to end in failure."
+        )
+    if assessment.poles is not None and abs(assessment.poles[0]) > _UNSTABLE_RADIUS:
+        reasons.append("The model finds it unstable where it comes to rest.")
+    if assessment.outside_share > _MOSTLY_OUTSIDE:
+        reasons.append(
+            f"{assessment.outside_share:.0%} of its path lies outside the data, where the model is guessing."
+        )
+    return reasons + _limit_reasons(assessment)
+
+
+def _limit_reasons(assessment: Assessment) -> list[str]:
+    if assessment.meets_limits:
+        return []
+    return [
+        f"It breaks a state limit in {assessment.limit_chance:.0%} of simulated episodes, and"
+        f" {assessment.allowed_chance:.0%} is allowed."
+    ]
+
+
+def learned_reasons(
+    problem: Problem, policy: Policy, assessment: Assessment, episodes: Episodes, task: Task
+) -> list[str]:
+    """Scoring episodes outweigh the model's view. Without them, the last trial must bear that view out."""
+    allowed = task.allowed_chance
+    if episodes.scored:
+        tests, subject = list(episodes.scored), "In the scoring episodes it"
+        reasons = _scored_reasons(problem, assessment, episodes, allowed)
+    elif episodes.last_trial is not None:
+        tests, subject = [episodes.last_trial], "The last trial"
+        reasons = model_reasons(assessment, allowed)
+        if real_performance(problem, tests).failed.any():
+            reasons.append("The last trial ended in failure, and nothing has been tried on the plant since.")
+    else:
+        untried = "No learned controller has been tried on the plant. Run another trial, or score this one."
+        return [*model_reasons(assessment, allowed), untried]
+    reasons += _shortfall(
+        problem, policy, assessment, tests, None if episodes.scored else task.steps, subject
+    )
+    if _no_better_than_random(problem, tests, episodes.exploring):
+        reasons.append(f"{subject} did no better than the random actions of the first trial.")
+    return reasons
+
+
+def _scored_reasons(
+    problem: Problem, assessment: Assessment, episodes: Episodes, allowed: float
+) -> list[str]:
+    real, reasons = real_performance(problem, episodes.scored), _limit_reasons(assessment)
+    if episodes.idle:
+        idle = real_performance(problem, episodes.idle)
+        paired = real_performance(problem, episodes.scored[: len(episodes.idle)])
+        if not paired.beats(idle):
+            reasons.append(
+                f"It did no better than doing nothing, with a mean return of {-paired.cost.mean():.4g}"
+                f" against"
+                f" {-idle.cost.mean() + 0:.4g}."
+            )
+    elif not assessment.beats_idle:
+        reasons.append(_NO_GAIN)
+    for happened, words in ((real.failed, "ended in failure"), (real.broke_limit, "broke a state limit")):
+        if happened.mean() > allowed:
+            reasons.append(f"{happened.sum():.0f} of the {len(happened)} scoring episodes {words}.")
+    return reasons
+
+
+def _shortfall(
+    problem: Problem,
+    policy: Policy,
+    assessment: Assessment,
+    tests: list[Trajectory],
+    steps: int | None,
+    subject: str,
+) -> list[str]:
+    """Whether real episodes fell well short of what the model expects from the same starts."""
+    whole = [len(test.rewards) for test in tests if not test.terminated]
+    length = min(min(whole, default=steps or problem.length), LONGEST)
+    starts = problem.coordinates.start(
+        np.array([test.observations[0] for test in tests]), problem.actuator.idle
+    )
+    problem = problem._replace(starts=np.asarray(starts))
+    expected, idle = (
+        performance(problem, simulate(problem, law, length, _PARTICLES, 0))
+        for law in (policy.stand_in, doing_nothing(policy, problem))
+    )
+    real = real_performance(problem, [test.first(length) for test in tests])
+    usual_gain = abs(assessment.idle_cost - assessment.cost_mean) * length / assessment.steps
+    gain = max(abs(idle.cost.mean() - expected.cost.mean()), usual_gain)
+    # A model that is unsure of its own answer does not earn more room than the gain at stake.
+    room = _LARGEST_SHORTFALL * gain + min(
+        2 * expected.cost.std() / np.sqrt(len(tests)), _LARGEST_SHORTFALL * gain
+    )
+    if real.cost.mean() <= expected.cost.mean() + room:
+        return []
+    return [
+        f"{subject} returned {-real.cost.mean():.4g} in {length} steps, where the model expects"
+        f" {-expected.cost.mean():.4g} of this controller."
+    ]
+
+
+def _no_better_than_random(problem: Problem, tests: list[Trajectory], exploring: Trajectory) -> bool:
+    """An exploration that the plant ended is no yardstick: its length alone may decide its return."""
+    if exploring.terminated or any(test.terminated for test in tests):
+        return False
+    length = min(len(path.rewards) for path in (exploring, *tests))
+    random, learned = (
+        real_performance(problem, [path.first(length) for path in paths]) for paths in ([exploring], tests)
+    )
+    return bool(learned.cost.mean() >= random.cost.mean())
