@@ -187,7 +187,7 @@ def test_listing_and_telling_do_not_import_jax(file):
 def test_a_newer_foreign_or_damaged_database_is_refused(file):
     Study(file).ask()
     database = file.with_suffix(".db")
-    for statement, cause in (("user_version = 2", "Upgrade"), ("application_id = 7", "another program")):
+    for statement, cause in (("user_version = 99", "Upgrade"), ("application_id = 7", "another program")):
         with sqlite3.connect(database) as connection:
             connection.execute(f"PRAGMA {statement}")
         with pytest.raises(EmulantError, match=cause):

@@ -14,8 +14,9 @@ from emulant.core.emulator import Moments, Predictor, Role, Surrogate
 from emulant.core.transforms import plain_scaling
 from emulant.decide.acquisitions import RULES, own_rule
 from emulant.decide.learning import CRITERIA
+from emulant.decide.memory import Memory
 from emulant.decide.search import Search, initial_size
-from emulant.decide.situation import Memory, Models
+from emulant.decide.situation import Models
 from emulant.errors import EmulantError
 from emulant.gp import sequential
 from emulant.gp.family import KINDS

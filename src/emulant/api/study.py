@@ -18,6 +18,7 @@ from emulant.api.plotting import Plottable
 from emulant.api.progress import progress_bar
 from emulant.api.study_result import Review, StudyResult, accuracy_of, described, is_accurate
 from emulant.api.telling import Teller, Told, read_results
+from emulant.decide.memory import Memory, from_stored, to_stored
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.space.designs import Exhausted
 from emulant.space.space import Space
@@ -25,6 +26,7 @@ from emulant.space.variables import Choice, Fidelity
 from emulant.trials.coordinator import Coordinator, Job
 from emulant.trials.executors import Inline, Processes, dask_executor
 from emulant.trials.jobs import FunctionJob
+from emulant.trials.lock import coordinating
 from emulant.trials.records import Trial
 from emulant.trials.store import MAX_TRIALS, Store
 
@@ -84,16 +86,19 @@ class Study(Plottable):
 
         return search_for(self.plan)
 
+    def _recall(self) -> Memory:
+        return from_stored(self._store.recall(), self.space, self.plan.targets)
+
     def _situation(self) -> "Situation | None":
         history = self._ledger.history(self._store.trials())
-        situation = self._search.situation(self.space, history, self._store.recall())
+        situation = self._search.situation(self.space, history, self._recall())
         return situation if self._search.has_model(situation) else None
 
     def _propose(self, space: Space, closing: bool = False) -> Trial:
         with self._store.writing():
-            memory, history = self._store.recall(), self._ledger.history(self._store.trials())
+            memory, history = self._recall(), self._ledger.history(self._store.trials())
             row = self._search.next_row(space, history, memory, closing)
-            self._store.remember(memory)
+            self._store.remember(to_stored(memory, self.space, self.plan.targets))
             return self._store.add(self._ledger.stored(row))
 
     def ask(self, n: int = 1, *, fixed: Mapping[str, Any] | None = None) -> pd.DataFrame:
@@ -125,8 +130,9 @@ class Study(Plottable):
 
     def has_recorded(self, results: Any) -> bool:
         """Whether telling these results would change nothing."""
-        with self._store.rehearsing(), warnings.catch_warnings(action="ignore"):
-            told = self.tell(results)
+        with warnings.catch_warnings(action="ignore"):
+            teller = Teller(self.plan, self._ledger, self._store.scratch(), replace=False)
+            told = teller.record(read_results(results, self.plan))
         return not (told.done or told.failed or told.imported)
 
     def run(
@@ -158,7 +164,8 @@ class Study(Plottable):
             raise EmulantError("A limit on cost needs the study's `cost`: \"seconds\", or an output's name.")
         job_for = self._jobs(function)
         with contextlib.ExitStack() as stack:
-            stack.enter_context(self._store.coordinating())
+            if self._store.path is not None:
+                stack.enter_context(coordinating(self._store.path))
             if scheduler is not None:
                 executor, threads = stack.enter_context(dask_executor(scheduler))
             else:
@@ -223,7 +230,7 @@ class Study(Plottable):
     def result(self) -> StudyResult:
         """The best feasible trial or the Pareto front, and advice on whether to go on."""
         trials = self._store.trials()
-        gains = self._store.recall().get("gains", [])
+        gains = self._recall().get("gains", [])
         return Review(
             self.plan, self._ledger.table(trials), self._ledger.history(trials), gains, self._situation
         ).result()

@@ -12,9 +12,10 @@ from emulant.decide.history import History, Target
 from emulant.decide.learning import Criterion, most_informative
 from emulant.decide.levels import designed_at_level, place_in_design, with_best_level
 from emulant.decide.maximise import Maximiser
+from emulant.decide.memory import Memory
 from emulant.decide.noise import noise_probe
 from emulant.decide.optimising import towards_front, towards_minimum
-from emulant.decide.situation import Memory, Models, Situation
+from emulant.decide.situation import Models, Situation
 from emulant.space.designs import Method, next_in_design, shares
 from emulant.space.space import Space
 

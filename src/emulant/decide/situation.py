@@ -3,7 +3,7 @@
 import dataclasses
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any, NamedTuple
+from typing import NamedTuple
 
 import numpy as np
 from scipy.special import ndtri
@@ -13,8 +13,7 @@ from emulant.core.emulator import Function, GaussianEmulator, Predictor, Role, S
 from emulant.decide import scores
 from emulant.decide.history import History, Target
 from emulant.decide.maximise import Maximiser, Region
-
-Memory = dict[str, Any]
+from emulant.decide.memory import Memory
 
 
 class Models(NamedTuple):

@@ -1,6 +1,6 @@
 """GPs for data that grows a row at a time: padded, and started from the settings found before.
 
-`memory` holds those settings as plain lists. Stored with the trials, it makes a resumed study repeat.
+`memory` holds those settings by name. Stored with the trials, it makes a resumed study repeat.
 """
 
 import dataclasses
@@ -50,8 +50,9 @@ def _settings(
     noise_floor: float,
 ) -> Hyperparameters:
     packing, rows = Packing(defaults), len(x)
-    known = len(memory.get("settings", ())) == len(packing.names) and memory["fitted"] <= rows
-    earlier = packing.unpack(np.array(memory["settings"])) if known else None
+    names, remembered = packing.names.tolist(), memory.get("settings", [])
+    known = [name for name, _ in remembered] == names and memory["fitted"] <= rows
+    earlier = packing.unpack(np.array([value for _, value in remembered])) if known else None
     wait = max(2, 6 - x.shape[1])  # the few settings of a small space soon settle
     if earlier is not None and rows < max(_REFIT_GROWTH * memory["fitted"], memory["fitted"] + wait):
         return earlier
@@ -64,7 +65,7 @@ def _settings(
         for start in [earlier, *[None] * restart]
     ]
     vector = packing.pack(min(optima, key=lambda optimum: optimum.loss).hyperparameters)
-    memory.update(settings=vector.tolist(), fitted=rows)
+    memory.update(settings=list(zip(names, vector.tolist(), strict=True)), fitted=rows)
     if restart or not known:
         memory["restarted"] = rows
     return packing.unpack(vector)

@@ -8,62 +8,67 @@ import json
 import secrets
 import sqlite3
 import threading
-from collections.abc import Iterator
+import time
+import warnings
+from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
 
-from emulant.errors import EmulantError
+from emulant.errors import EmulantError, EmulantWarning
+from emulant.trials import schema
 from emulant.trials.records import Trial
 
-SCHEMA_VERSION = 1
 MAX_TRIALS = 100_000
-_APPLICATION = int.from_bytes(b"emul")
-_SCHEMA = (
-    """CREATE TABLE trials (
-        trial INTEGER PRIMARY KEY,
-        state TEXT NOT NULL CHECK (state IN ('pending', 'running', 'done', 'failed')),
-        inputs TEXT NOT NULL,
-        outputs TEXT NOT NULL,
-        note TEXT NOT NULL,
-        seconds REAL,
-        lost INTEGER NOT NULL,
-        token TEXT NOT NULL
-    )""",
-    "CREATE TABLE memory (name TEXT PRIMARY KEY, value TEXT NOT NULL)",
-    f"PRAGMA application_id = {_APPLICATION}",
-    f"PRAGMA user_version = {SCHEMA_VERSION}",
-)
+_TURN_SECONDS = 0.2  # SQLite is deaf to Ctrl-C while it waits, so it waits in short turns
+_QUIET_SECONDS = 2
 _WAIT_SECONDS = 3600  # another writer holds the lock while it fits a model
 
 
-class _Rehearsed(Exception):
-    pass
-
-
 class Store:
-    """With no path, the trials live in memory. Reading a study that has no database yet makes none."""
+    """With no path, the trials live in memory.
+
+    Reading changes no file: it makes no database, and an older one is upgraded only with its first change.
+    """
 
     def __init__(self, path: Path | None) -> None:
         self.path = path
         self._connection: sqlite3.Connection | None = None
         self._trials: dict[int, Trial] = {}
-        self._version: int | None = None
+        self._memory = "{}"
+        self._simulator: dict[str, str] = {}
+        self._version: int | None = None  # of the data that these three were read from
         self._lock = threading.RLock()
 
+    def _connected(self) -> sqlite3.Connection:
+        if self._connection is None:
+            self._connection = sqlite3.connect(
+                self.path or ":memory:", timeout=_TURN_SECONDS, isolation_level=None, check_same_thread=False
+            )
+        return self._connection
+
     def _execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
-        try:
-            if self._connection is None:
-                self._connection = sqlite3.connect(
-                    self.path or ":memory:", _WAIT_SECONDS, isolation_level=None, check_same_thread=False
+        start, said = time.monotonic(), False
+        while True:
+            try:
+                return self._connected().execute(statement, values)
+            except sqlite3.OperationalError as error:
+                if not error.sqlite_errorname.startswith("SQLITE_BUSY"):
+                    raise self._unusable(f"{error}. Check its folder and the free space") from error
+            except sqlite3.DatabaseError as error:
+                raise self._damaged(error) from error
+            waited = time.monotonic() - start
+            if waited > _WAIT_SECONDS:
+                raise self._unusable("another program has kept it locked. Close that, and try again")
+            if waited > _QUIET_SECONDS and not said:
+                message = (
+                    f"Waiting for {self.path}, which another program has locked. If that is a database viewer,"
+                    " close it. Ctrl-C stops the wait."
                 )
-            return self._connection.execute(statement, values)
-        except sqlite3.OperationalError as error:
-            raise EmulantError(
-                f"Could not use {self.path}: {error}. Check its folder and the free space. Trials that were"
-                " recorded are intact."
-            ) from error
-        except sqlite3.DatabaseError as error:
-            raise self._damaged(error) from error
+                warnings.warn(message, EmulantWarning, stacklevel=2)
+                said = True
+
+    def _unusable(self, advice: str) -> EmulantError:
+        return EmulantError(f"Could not use {self.path}: {advice}. Trials that were recorded are intact.")
 
     def _damaged(self, cause: object) -> EmulantError:
         return EmulantError(
@@ -82,60 +87,82 @@ class Store:
                 return
             self._execute(f"BEGIN {kind}")
             try:
-                self._refresh(create=kind == "IMMEDIATE")
+                self._refresh(writing=kind == "IMMEDIATE")
                 yield
                 self._execute("COMMIT")
             except BaseException:
                 self._version = None
-                assert self._connection is not None
-                self._connection.rollback()
+                self._connected().rollback()
                 raise
 
     def writing(self) -> contextlib.AbstractContextManager[None]:
         """All the changes inside happen or none does, and no other writer comes between them."""
         return self._transaction("IMMEDIATE")
 
-    @contextlib.contextmanager
-    def rehearsing(self) -> Iterator[None]:
-        """The changes inside are undone."""
-        with contextlib.suppress(_Rehearsed), self.writing():
-            yield
-            raise _Rehearsed
-
-    def _refresh(self, create: bool) -> None:
-        if self._version is not None and self._version == self._pragma("data_version"):
-            return
+    def _schema_version(self) -> int:
         if not self._execute("SELECT count(*) FROM sqlite_master").fetchone()[0]:
-            if not create:
-                return
-            for statement in _SCHEMA:
-                self._execute(statement)
-        if self._pragma("application_id") != _APPLICATION:
+            return 0
+        if self._pragma("application_id") != schema.APPLICATION:
             raise self._damaged("another program made it")
-        if (found := self._pragma("user_version")) > SCHEMA_VERSION:
+        if (found := self._pragma("user_version")) > schema.VERSION:
             raise EmulantError(
-                f"{self.path} has schema {found}, newer than this emulant's {SCHEMA_VERSION}. Upgrade"
+                f"{self.path} has schema {found}, newer than this emulant's {schema.VERSION}. Upgrade"
                 " emulant."
             )
+        return found
+
+    def _refresh(self, writing: bool) -> None:
+        if self._version is not None and self._version == self._pragma("data_version"):
+            return
+        found = self._schema_version()
+        if found < schema.VERSION and not writing:
+            self._load_upgraded_copy(found)
+            return
+        # Within the writer's transaction, so that it happens once, and wholly or not at all.
+        for statement in schema.upgrade_from(found):
+            self._execute(statement)
+        self._load(self._connected())
+        self._version = self._pragma("data_version")
+
+    def _load_upgraded_copy(self, found: int) -> None:
+        with contextlib.closing(sqlite3.connect(":memory:")) as copy:
+            self._connected().backup(copy)
+            self._load(copy, *schema.upgrade_from(found))
+
+    def _load(self, source: sqlite3.Connection, *preparations: str) -> None:
         try:
+            for statement in preparations:
+                source.execute(statement)
             self._trials = {
                 number: Trial(number, state, json.loads(inputs), json.loads(outputs), *rest)
-                for number, state, inputs, outputs, *rest in self._execute(
+                for number, state, inputs, outputs, *rest in source.execute(
                     "SELECT * FROM trials ORDER BY trial"
                 )
             }
+            self._memory = dict(source.execute("SELECT name, value FROM memory")).get("search", "{}")
+            self._simulator = dict(source.execute("SELECT part, digest FROM simulator"))
         except (sqlite3.DatabaseError, json.JSONDecodeError, TypeError) as error:
             raise self._damaged(error) from error
-        self._version = self._pragma("data_version")
+
+    def _reading(self) -> contextlib.AbstractContextManager[None]:
+        if self._connection is None and not (self.path and self.path.exists()):
+            return contextlib.nullcontext()
+        return self._transaction("DEFERRED")
 
     def trials(self) -> list[Trial]:
-        if self._connection is None and not (self.path and self.path.exists()):
-            return []
-        with self._transaction("DEFERRED"):
+        with self._reading():
             return list(self._trials.values())
 
+    def scratch(self) -> "Store":
+        """A copy of the trials, whose changes are not kept."""
+        copy = Store(None)
+        with copy.writing():
+            for trial in self.trials():
+                copy.put(trial)
+        return copy
+
     def get(self, number: int) -> Trial | None:
-        with self._transaction("DEFERRED"):
+        with self._reading():
             return self._trials.get(number)
 
     def add(self, inputs: dict[str, Any]) -> Trial:
@@ -155,32 +182,23 @@ class Store:
         return trial
 
     def recall(self) -> dict[str, Any]:
-        """What the search remembered, so that a resumed study goes on as it would have."""
-        if not self.trials():
-            return {}
-        with self._lock:
-            row = self._execute("SELECT value FROM memory WHERE name = 'search'").fetchone()
-        return json.loads(row[0]) if row else {}
+        """What the search remembered: see `emulant.decide.memory`."""
+        with self._reading():
+            return json.loads(self._memory)
 
     def remember(self, memory: dict[str, Any]) -> None:
         with self.writing():
-            self._execute("INSERT OR REPLACE INTO memory VALUES ('search', ?)", json.dumps(memory))
+            self._memory = json.dumps(memory)
+            self._execute("INSERT OR REPLACE INTO memory VALUES ('search', ?)", self._memory)
 
-    @contextlib.contextmanager
-    def coordinating(self) -> Iterator[None]:
-        """One coordinator at a time, so that a trial marked running is either its own or was left behind."""
-        lock = f"{self.path}.lock" if self.path else ":memory:"
-        try:
-            # The system frees SQLite's lock however the process ends.
-            connection = sqlite3.connect(lock, timeout=1, isolation_level=None)
-            connection.execute("PRAGMA journal_mode = OFF")
-            connection.execute("BEGIN EXCLUSIVE")
-        except sqlite3.OperationalError as error:
-            busy = error.sqlite_errorcode == sqlite3.SQLITE_BUSY
-            raise EmulantError(
-                "This study is already being run. Stop that run first, or give it more --workers."
-                if busy
-                else f"Could not use {lock}: {error}. Check its folder's permissions."
-            ) from error
-        with contextlib.closing(connection):
-            yield
+    def simulator(self) -> dict[str, str]:
+        """A digest of each part of the simulator that gave the results. Empty if none is known."""
+        with self._reading():
+            return dict(self._simulator)
+
+    def set_simulator(self, digests: Mapping[str, str]) -> None:
+        with self.writing():
+            self._execute("DELETE FROM simulator")
+            for part, digest in digests.items():
+                self._execute("INSERT INTO simulator VALUES (?, ?)", part, digest)
+            self._simulator = dict(digests)
