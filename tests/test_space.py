@@ -41,6 +41,76 @@ def test_distributions_are_cut_at_the_bounds_and_whole_without_any():
     assert list(Choice(["a", "b"], [3, 1]).quantile(np.array([0.7, 0.8]))) == [0, 1]
 
 
+DISTRIBUTIONS = {
+    "poisson": stats.poisson(3),
+    "randint": stats.randint(2, 7),
+    "bernoulli": stats.bernoulli(0.3),
+    "rare": stats.poisson(9e-4),
+    "skellam": stats.skellam(2, 5),
+    "zipf": stats.zipf(3),
+    "shifted": stats.binom(9, 0.4, loc=0.5),
+    "listed": stats.rv_discrete(values=([0.1, 2.5, 40], [0.2, 0.5, 0.3])),
+    "listed and shifted": stats.rv_discrete(values=([1, 2, 40], [0.2, 0.5, 0.3]))(loc=3),
+    "norm": stats.norm(5, 2),
+    "cauchy": stats.cauchy(),
+    "lognorm": stats.lognorm(2),
+}
+
+
+@pytest.mark.parametrize("name", DISTRIBUTIONS)
+def test_a_design_follows_a_distribution_to_the_ends_of_its_tails(name):
+    distribution, count = DISTRIBUTIONS[name], 4096
+    values = np.sort(emulant.design({"x": distribution}, count)["x"])
+    edges = distribution.ppf(np.linspace(0, 1, count + 1).clip(1e-9, 1 - 1e-9))
+    assert ((edges[:-1] <= values) & (values <= edges[1:])).all()
+    if hasattr(distribution, "pmf"):
+        space = Space.of([distribution])
+        searched = (
+            space.decode(np.linspace(0, 1, 200)[:, None]),
+            space.spread(np.linspace(0, 1, 200)[:, None]),
+        )
+        assert (distribution.pmf(np.append(values, searched)) > 0).all()
+
+
+def test_the_newer_style_of_distribution_serves_too():
+    for distribution in (stats.Normal(mu=5, sigma=2), stats.truncate(stats.Normal(), 0, 2)):
+        values = emulant.design({"x": distribution}, 50)["x"].to_numpy()
+        assert sorted(distribution.cdf(values) * 50 // 1) == list(range(50))
+
+
+def test_a_constraint_conditions_a_distribution():
+    table = emulant.design({"n": stats.poisson(3), "x": stats.norm()}, 4000, constraints=["x >= 0"])
+    assert table["n"].dtype.kind == "i"
+    assert table["x"].mean() == pytest.approx(np.sqrt(2 / np.pi), abs=0.03)
+    assert table["n"].mean() == pytest.approx(3, abs=0.1)
+
+
+def test_bounds_cut_discrete_distributions_and_far_tails_rightly():
+    shares = (np.arange(10_000) + 0.5) / 10_000
+    for part, values in [
+        (Integer(2, 5, distribution=stats.poisson(3)), [2, 3, 4, 5]),
+        (Real(-1.5, 2.5, distribution=stats.poisson(3)), [0, 1, 2]),
+        (Integer(30, 32, distribution=stats.poisson(3)), [30, 31, 32]),
+        (Real(2.5, 50, distribution=DISTRIBUTIONS["listed"]), [2.5, 40]),
+    ]:
+        found, counts = np.unique(part.quantile(shares), return_counts=True)
+        weights = part.distribution.pmf(values)
+        assert list(found) == list(part.levels()) == values
+        np.testing.assert_allclose(counts / len(shares), weights / weights.sum(), atol=2e-4)
+    far = Real(9, 10, distribution=stats.norm())
+    np.testing.assert_allclose(far.quantile(shares), stats.truncnorm(9, 10).ppf(shares))
+
+
+def test_analyses_take_discrete_distributions_whole():
+    space = {"n": stats.poisson(3), "k": stats.randint(2, 7)}
+    spread = emulant.propagate(lambda n, k: {"n": len(range(n)), "k": k}, space, samples=16_384)
+    np.testing.assert_allclose(spread.mean.value, [3, 4], rtol=1e-3)
+    np.testing.assert_allclose(spread.sd.value, np.sqrt([3, 2]), rtol=1e-3)
+    assert spread.probability(above=10.5, output="n").value == pytest.approx(stats.poisson.sf(10, 3), rel=0.3)
+    effects = emulant.main_effects(lambda n, k: n + k, space, samples=16)
+    assert list(effects["value"]) == [*range(11), *range(2, 7)]
+
+
 @pytest.mark.parametrize("method", ["lhs", "sobol", "random"])
 @pytest.mark.parametrize("step", [None, 0.1, 0.001])
 def test_fractions_sum_to_one_after_rounding(method, step):
@@ -118,6 +188,10 @@ def test_bad_constraints_name_their_cause(text, cause):
         (lambda: Choice("ab"), "list"),
         (lambda: Choice([1, "1"]), "different"),
         (lambda: Space.of((0, 1)), "pairs"),
+        (lambda: Space.of([stats.poisson]), "valid parameters"),
+        (lambda: Space.of([stats.norm(0, -1)]), "valid parameters"),
+        (lambda: Space.of([stats.norm([0, 1])]), "one number"),
+        (lambda: Real(0.2, 0.8, distribution=stats.poisson(3)), "no weight"),
     ],
 )
 def test_bad_variables_name_their_cause(make, cause):

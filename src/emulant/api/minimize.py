@@ -60,7 +60,10 @@ def minimize(
 def design(
     space: Any, n: int, *, method: designs.Method = "lhs", constraints: Any = (), seed: int = 0
 ) -> pd.DataFrame:
-    """`n` different rows that fill a space and meet its constraints: "lhs", "sobol" or "random"."""
+    """`n` rows that fill a space and meet its constraints: "lhs", "sobol" or "random".
+
+    An input that is a distribution with no bounds follows it. The rows differ, unless that one is discrete.
+    """
     check_count("n", n, most=MAX_POOL)
     check_count("seed", seed, least=0)
     check_choice("method", method, get_args(designs.Method))

@@ -6,9 +6,11 @@ import numpy as np
 
 from emulant.errors import EmulantError
 from emulant.space.space import Space, unseen
+from emulant.space.variables import Real
 
 Method: TypeAlias = Literal["sobol", "lhs", "random"]
 _TRIES = (256, 4096, 65_536)
+_REDRAWS = 100  # after these, rows are moved onto the constraints, as an equality needs
 
 
 class Exhausted(EmulantError):
@@ -69,10 +71,34 @@ def next_in_design(
     return rows[distances.min(axis=1).argmax()]
 
 
+def _sample(
+    space: Space, drawn: list[bool], unit: np.ndarray, rng: np.random.Generator
+) -> tuple[np.ndarray, np.ndarray]:
+    """Rows in which the `drawn` inputs follow their distributions, and which of them meet the constraints."""
+
+    def at(unit: np.ndarray) -> np.ndarray:
+        return np.where(drawn, space.quantile(unit), space.spread(unit))
+
+    rows = at(unit)
+    kept = space.meets_constraints(rows)
+    for _ in range(_REDRAWS):
+        if kept.all():
+            break
+        more = at(rng.random((max(len(rows), _TRIES[0]), len(space.parts))))
+        more = more[space.meets_constraints(more)]
+        places = np.flatnonzero(~kept)[: len(more)]
+        rows[places], kept[places] = more[: len(places)], True
+    return rows, kept
+
+
 def design(space: Space, count: int, method: Method, rng: np.random.Generator) -> np.ndarray:
-    """`count` different allowed rows."""
-    rows = space.spread(shares(method, count, len(space.parts), rng))
-    kept = space.allows(rows) & unseen(rows, rows[:0]) & (space.pool is None)
+    """`count` allowed rows. They differ, unless a discrete distribution calls for repeats."""
+    drawn = [isinstance(part, Real) and not part.truncated for part in space.parts]
+    if any(drawn) and space.pool is None:
+        rows, kept = _sample(space, drawn, shares(method, count, len(space.parts), rng), rng)
+    else:
+        rows = space.spread(shares(method, count, len(space.parts), rng))
+        kept = space.allows(rows) & unseen(rows, rows[:0]) & (space.pool is None)
     while not kept.all():
         more = fresh_sample(space, int(np.sum(~kept)), rows[kept], rng)
         places = np.flatnonzero(~kept)[: len(more)]

@@ -172,13 +172,32 @@ class Space:
         shares = np.random.default_rng(0).random((200 + 4 * len(self.parts), len(self.parts)))
         return LinearLimits.found_in(gaps, self.spread(shares))
 
+    @property
+    def in_equalities(self) -> np.ndarray:
+        """Whether each variable is part of a linear equality."""
+        limits = self._linear
+        return np.asarray(limits.slopes[limits.low == limits.high].any(axis=0))
+
     def repair(self, numbers: np.ndarray, rng: np.random.Generator) -> np.ndarray:
         return self._linear.repair(numbers, self.parts, self.bounds, rng) if self._formulas else numbers
+
+    def between_levels(self, numbers: np.ndarray) -> np.ndarray:
+        """For each row and variable, whether its steps skip that value. A pool's rows have their own say."""
+        skipped = np.zeros(numbers.shape, bool)
+        for index, part in enumerate(self.parts):
+            if isinstance(part, Real) and self.pool is None:
+                skipped[:, index] = part.between_levels(numbers[:, index])
+        return skipped
 
     def allows(self, numbers: np.ndarray) -> np.ndarray:
         """Whether each row is within the bounds and meets every constraint."""
         least, most = self.bounds
         allowed = np.asarray(((numbers >= least) & (numbers <= most)).all(axis=1))
+        allowed[allowed] = self.meets_constraints(numbers[allowed])
+        return allowed
+
+    def meets_constraints(self, numbers: np.ndarray) -> np.ndarray:
+        allowed = np.ones(len(numbers), bool)
         for formula in self._formulas:
             allowed &= formula.holds(self.columns(numbers))
         for function in filter(callable, self.constraints):

@@ -10,14 +10,16 @@ import numbers
 import unicodedata
 from collections.abc import Iterable, Sequence
 from decimal import Decimal
-from typing import Any, Self, TypeAlias
+from typing import Any, TypeAlias
 
 import numpy as np
 
 from emulant.errors import EmulantError
+from emulant.space import distributions
 
 MAX_CHOICES = 100
 _TAIL = 1e-3  # of an unbounded distribution, left out of searches at each end
+ROUNDING = 1e-4  # of an input's range: a value this near another is the same one, rounded
 
 
 def _check_number(name: str, value: Any) -> None:
@@ -37,8 +39,9 @@ class Real:
         log: Search and model its logarithm.
         step: Allow only low, low + step, and so on.
         fixed: Hold it at this value. Earlier runs at other values are still learned from.
-        distribution: How it varies in use, for analyses: a frozen `scipy.stats` distribution, which is cut
-            off at the bounds. By default it is uniform, on the log scale if `log`.
+        distribution: How it varies in use, for analyses: a `scipy.stats` distribution, which is cut off at
+            the bounds. A discrete one allows only its own values. By default it is uniform, on the log
+            scale if `log`.
     """
 
     low: float
@@ -48,6 +51,7 @@ class Real:
     fixed: float | None = None
     distribution: Any = None
     truncated: bool = dataclasses.field(default=True, repr=False)
+    listed: tuple[float, ...] = dataclasses.field(default=(), repr=False, init=False)  # its only values
 
     def __post_init__(self) -> None:
         for name in ("low", "high", "step", "fixed"):
@@ -61,15 +65,42 @@ class Real:
             raise EmulantError(f"step must be above zero, and above 1e-15 of the range, not {self.step}.")
         if self.fixed is not None and not self.low <= self.fixed <= self.high:
             raise EmulantError(f"{self.fixed} is outside {self.low} to {self.high}. Widen the bounds.")
-        if self.distribution is not None and not np.ptp(self.distribution.cdf([self.low, self.high])) > 0:
+        if self.distribution is not None:
+            self._fit_distribution()
+
+    def _fit_distribution(self) -> None:
+        distributions.check_distribution(self.distribution)
+        if not distributions.is_discrete(self.distribution):
+            weighty = distributions.weight_between(self.distribution, self.low, self.high) > 0
+        elif (listed := distributions.listed_values(self.distribution)) is not None:
+            inside = listed[(listed >= self.low) & (listed <= self.high)]
+            vars(self).update(listed=tuple(inside.tolist()))
+            weighty = len(inside) > 0
+        else:  # its values lie 1 apart, and so become this variable's steps
+            median = float(distributions.quantile(self.distribution, np.array([0.5]))[0])
+            least, most = distributions.ends(self.distribution)
+            low = median + math.ceil(max(self.low, least) - median)
+            high = median + math.floor(min(self.high, most) - median)
+            vars(self).update(low=low, high=high, step=self.step or 1)
+            weighty = low <= high and distributions.weight_between(self.distribution, low - 1, high) > 0
+        if not weighty:
             raise EmulantError(f"The distribution has no weight from {self.low} to {self.high}. Check both.")
 
     @classmethod
-    def following(cls, distribution: Any, log: bool = False) -> Self:
+    def following(cls, distribution: Any, log: bool = False) -> "Real":
         """With the whole of a distribution, and bounds that hold nearly all of it."""
-        ends, inner = distribution.ppf([0, 1]), distribution.ppf([_TAIL, 1 - _TAIL])
+        distributions.check_distribution(distribution)
+        ends = distributions.ends(distribution)
+        inner = distributions.quantile(distribution, np.array([_TAIL, 1 - _TAIL]))
+        if inner[0] == inner[1]:  # one value is nearly certain, but the input is not held at it
+            inner += [-1, 1]
         low, high = inner if log else np.where(np.isfinite(ends), ends, inner)
-        return cls(float(low), float(high), log, distribution=distribution, truncated=False)
+        listed = distributions.listed_values(distribution)
+        whole = distributions.is_discrete(distribution) and not np.any(
+            (low if listed is None else listed) % 1
+        )
+        kind = Integer if whole else Real
+        return kind(float(low), float(high), log, distribution=distribution, truncated=False)
 
     @property
     def width(self) -> int:
@@ -77,26 +108,41 @@ class Real:
 
     @property
     def held(self) -> float | None:
-        return self.low if self.count == 1 and self.fixed is None else self.fixed
+        if self.count == 1 and self.fixed is None:
+            return self.listed[0] if self.listed else self.low
+        return self.fixed
 
     @property
     def count(self) -> float:
         """How many values it can take."""
         if self.fixed is not None or self.low == self.high:
             return 1
+        if self.listed:
+            return len(self.listed)
         return math.inf if self.step is None else math.floor((self.high - self.low) / self.step + 1e-9) + 1
 
     def levels(self) -> np.ndarray:
+        if self.listed and self.held is None:
+            return np.array(self.listed)
         return self.nearest(self.low + (self.step or 0) * np.arange(self.count))
 
     def nearest(self, values: np.ndarray) -> np.ndarray:
         if self.held is not None:
             return np.full(len(values), float(self.held))
+        if self.listed:
+            levels = self.levels()
+            return levels[np.searchsorted((levels[1:] + levels[:-1]) / 2, values)]
         if self.step is None:
             return values.clip(self.low, self.high)
         steps = np.round((values - self.low) / self.step).clip(0, self.count - 1)
         # Three steps of 0.1 are written 0.3.
         return np.round(self.low + self.step * steps, max(_decimals(self.low), _decimals(self.step))) + 0.0
+
+    def between_levels(self, values: np.ndarray) -> np.ndarray:
+        """Whether each is a value that its steps skip."""
+        if not 1 < self.count < math.inf:
+            return np.zeros(len(values), bool)
+        return ~np.isclose(values, self.nearest(values), rtol=1e-12, atol=1e-9 * (self.step or 0))
 
     def scale(self) -> tuple[float, float]:
         """The origin and the span of its unit column, on the log scale if `log`."""
@@ -115,6 +161,8 @@ class Real:
 
     def spread(self, shares: np.ndarray) -> np.ndarray:
         """Even coverage of the range from uniform shares. The end steps get as much as the others."""
+        if self.listed:
+            return self.levels()[(shares * self.count).astype(int).clip(max=int(self.count) - 1)]
         if self.step is None or self.log:
             return self.decode(shares[:, None])
         return self.nearest(self.low + self.step * (shares * self.count - 0.5))
@@ -123,9 +171,8 @@ class Real:
         if self.distribution is None or self.held is not None:
             return self.spread(shares)
         if not self.truncated:
-            return self.distribution.ppf(shares.clip(1e-12, 1 - 1e-12))
-        below, above = self.distribution.cdf([self.low, self.high])
-        return self.nearest(self.distribution.ppf(below + (above - below) * shares))
+            return distributions.quantile(self.distribution, shares)
+        return self.nearest(distributions.quantile_between(self.distribution, self.low, self.high, shares))
 
     def number(self, value: Any) -> float:
         _check_number("It", value)
@@ -263,10 +310,10 @@ Variable: TypeAlias = Real | Choice
 
 
 def as_variable(given: Any) -> Variable:
-    """Also from a pair of bounds, a frozen distribution, or a lone value, which is held fixed."""
+    """Also from a pair of bounds, a distribution, or a lone value, which is held fixed."""
     if isinstance(given, Real | Choice):
         return given
-    if hasattr(given, "ppf"):
+    if distributions.is_distribution(given):
         return Real.following(given)
     if isinstance(given, str | bool):
         return Choice([given])
