@@ -91,6 +91,7 @@ class Review:
             " failure."
             for number in self.table["trial"][history.failed & ~self.recorded.failed][:_SHOWN_ROWS]
         ]
+        notes += self._step_notes(history)
         signs = np.array([target.sign for target in self.plan.targets])
         at_top = self.plan.space.at_top(history.numbers)[:, None]
         values = np.where(at_top, history.outputs * signs, np.nan)[:, signs != 0]
@@ -117,9 +118,20 @@ class Review:
             outside = np.where(history.meets(self.plan.targets) & at_top[:, 0], values[:, 0], np.inf)
             if outside.min() < values[feasible].min():
                 number = self.table["trial"].iloc[outside.argmin()]
-                notes.append(f"Trial {number} did better, but lies outside the bounds or the constraints.")
+                notes.append(f"Trial {number} did better, but lies outside the bounds, steps or constraints.")
         tables = self.table, self.table.iloc[rows], self.table.iloc[feasible]
         return StudyResult(x, fun, *tables, self.plan.targets, stop, advice, tuple(notes), errors)
+
+    def _step_notes(self, history: History) -> list[str]:
+        space = self.plan.space
+        clipped = history.numbers.clip(*space.bounds)
+        counts = space.between_levels(clipped[history.done & ~history.adjusted]).sum(axis=0)
+        return [
+            f"{name!r} now takes steps that skip its value in {count} of the trials. These are learned from,"
+            " but cannot be the best: go on with new trials, or allow those values again."
+            for name, count in zip(space.variables, counts, strict=True)
+            if count and self.plan.objectives
+        ]
 
     def _best_under_noise(
         self, history: History, values: np.ndarray, feasible: np.ndarray, notes: list[str]

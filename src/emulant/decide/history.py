@@ -1,6 +1,6 @@
 """What a study wants, and what it has seen."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple, Self
 
 import numpy as np
@@ -8,8 +8,11 @@ import numpy as np
 from emulant.space.space import Space
 
 _FIRST_ROWS = 10  # spread over the space, so they show an output's usual size
-_GAP = 1e3
-_ABSURD = 1e15
+# Gaps in size, in decades, beyond which a result is not of a kind with the rest.
+_BLOWN_UP, _PENALTY = 12, 3
+_GAP_PER_REACH = 4  # a gap proves nothing among results that themselves reach over many decades
+_ABSURD, _UNSQUARABLE = 1e15, 1e150
+_WITNESSES = 3  # ordinary results that it takes to call one value a penalty
 NUDGE = 1e-5  # of an input's range: a step too small to change any smooth output
 
 
@@ -44,7 +47,8 @@ class History(NamedTuple):
         """A balance or an oven may put a run just past a bound or a sum, and it still counts."""
         least, most = space.bounds
         near = np.abs(self.numbers - self.numbers.clip(least, most)) <= 0.05 * (most - least)
-        return space.allows(self.numbers) | (self.adjusted & near.all(axis=1))
+        exact = space.allows(self.numbers) & ~space.between_levels(self.numbers).any(axis=1)
+        return exact | (self.adjusted & near.all(axis=1))
 
     def take(self, rows: np.ndarray) -> Self:
         return type(self)(*(part[rows] for part in self))
@@ -65,21 +69,38 @@ class History(NamedTuple):
         return met
 
 
-def _beyond_gap(sizes: np.ndarray, least: float) -> float:
-    """The first size of at least `least` that is far above all the smaller ones."""
-    ordered = np.sort(sizes)
-    jumps = (ordered[1:] / _GAP > ordered[:-1]) & (ordered[1:] >= least) & (ordered[:-1] > 0)
-    return float(ordered[1:][jumps].min(initial=np.inf))
+def _gaps(sizes: np.ndarray, least: float) -> Iterator[tuple[float, np.ndarray]]:
+    """Each size that is far above all the smaller ones, with those smaller ones among the first rows.
+
+    This is Dixon's test on the logarithms: a gap is weighed against the spread of what lies below it.
+    """
+    ordered, first = np.sort(sizes[sizes > 0]), sizes[:_FIRST_ROWS]
+    widths = np.diff(np.log10(ordered))
+    for place in np.flatnonzero(widths > least):
+        below = first[(first > 0) & (first <= ordered[place])]
+        reach = np.log10(ordered[place]) - np.median(np.log10(below)) if len(below) else 0
+        if widths[place] > _GAP_PER_REACH * reach:
+            yield ordered[place + 1], below
 
 
 def _wild(column: np.ndarray, sign: int) -> np.ndarray:
-    values = column[~np.isnan(column)]
-    wild = np.abs(column) >= min(_beyond_gap(np.abs(values), _ABSURD), 1e150)
+    sizes = np.abs(column[~np.isnan(column)])
+    blown_up = (size for size, _ in _gaps(sizes, _BLOWN_UP) if size >= _ABSURD)
+    wild = np.abs(column) >= min(next(blown_up, np.inf), _UNSQUARABLE)
     values = sign * column[~np.isnan(column) & ~wild]
     if sign and len(values) >= 6:  # a far worse value is no loss, so less proof is needed
-        usual = np.sort(values[:_FIRST_ROWS])[3] - values.min()
-        wild |= sign * column - values.min() >= _beyond_gap(values - values.min(), max(_GAP * usual, 1e-300))
+        wild |= sign * column - values.min() >= _penalty(values - values.min())
     return wild
+
+
+def _penalty(shortfalls: np.ndarray) -> float:
+    """The shortfall from which results are a simulator's way of saying "no": one large value, or a few."""
+    first = shortfalls[:_FIRST_ROWS]
+    for size, below in _gaps(shortfalls, _PENALTY):
+        kinds = {f"{shortfall:.3g}" for shortfall in first[first >= size]}
+        if len(below) >= _WITNESSES * max(len(kinds), 1):
+            return size
+    return np.inf
 
 
 def repeats_disagree(x: np.ndarray, values: np.ndarray) -> bool | None:
