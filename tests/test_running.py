@@ -5,6 +5,7 @@ import multiprocessing
 import os
 import shutil
 import signal
+import subprocess
 import sys
 import time
 from concurrent.futures import ThreadPoolExecutor
@@ -17,7 +18,7 @@ import pytest
 from commands import command, start
 
 import emulant
-from emulant import EmulantError, Study
+from emulant import EmulantError, EmulantWarning, Study
 
 EXAMPLES = Path(__file__).parents[1] / "examples"
 
@@ -67,7 +68,8 @@ def test_crashes_hangs_and_nan_fail_their_trials_and_keep_their_logs(tmp_path):
     until(lambda: not any(map(alive, tmp_path.glob("study.trials/*/child"))))
 
     (tmp_path / "solve.sh").write_text("echo 0.5")
-    assert study.run(6, retry_failed=True, verbose=False).counts["done"] == 6
+    with pytest.warns(EmulantWarning, match="solve.sh has changed"):
+        assert study.run(6, retry_failed=True, verbose=False).counts["done"] == 6
     assert len(list(tmp_path.glob("study.trials/0001*/stdout.log"))) == 2
 
 
@@ -154,6 +156,43 @@ def test_interrupting_ends_the_simulator_and_a_second_coordinator_is_refused(tmp
     assert "resumes" in running.communicate()[1]
     assert list(Study(file).trials["state"]) == ["done", "pending"]
     assert not alive(tmp_path / "slow")
+
+
+def test_an_objective_that_copies_its_folder_leaves_the_study_locked(tmp_path):
+    (tmp_path / "study").mkdir()
+    database = tmp_path / "study" / "study.db"
+    second = (
+        "import pathlib, sys; from emulant.trials.lock import coordinating\n"
+        "with coordinating(pathlib.Path(sys.argv[1])): pass"
+    )
+    said = []
+
+    def f(x):
+        shutil.copytree(database.parent, tmp_path / "copy")
+        said.append(subprocess.run([sys.executable, "-c", second, database], capture_output=True).stderr)
+        return 0
+
+    emulant.minimize(f, [(0, 1)], 1, database=database)
+    assert b"already being run" in said[0]
+    assert emulant.minimize(lambda x: 1, [(0, 1)], 2, database=database).counts["done"] == 2
+
+
+@pytest.mark.parametrize("workers", [1, 2])
+def test_sys_exit_in_an_objective_fails_its_trial_alone(workers):
+    study = Study(space=[(0, 1)], outputs={"y": {"goal": "minimize"}})
+    trials = study.run(4, lambda x: sys.exit(0) if x[0] > 0.5 else 1, workers=workers, verbose=False).trials
+    assert list(trials["state"] == "failed") == list(trials["x0"] > 0.5)
+    assert [note[:13] for note in study.failures.values()] == ["SystemExit: 0"] * 2
+
+
+def test_sys_exit_in_a_signals_handler_still_ends_the_program():
+    usual = signal.signal(signal.SIGUSR1, lambda *_: sys.exit(1))
+    try:
+        with pytest.raises(SystemExit) as ended:
+            emulant.minimize(lambda x: signal.raise_signal(signal.SIGUSR1), [(0, 1)], 3)
+    finally:
+        signal.signal(signal.SIGUSR1, usual)
+    assert list(ended.value.study.trials["state"]) == ["pending"]
 
 
 def test_fifty_kills_at_random_moments_lose_and_repeat_no_run(tmp_path):

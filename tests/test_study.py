@@ -95,6 +95,69 @@ def test_a_new_or_dropped_input_is_never_guessed(file):
         Study(file).ask()
 
 
+def test_a_renamed_output_is_noticed_and_keeps_its_results(file):
+    results = measured(Study(file).ask(3))
+    Study(file).tell(results[:2])
+    renamed = TWO.replace("y = {", "mass = {")
+    file.write_text(renamed)
+    study, results = Study(file), results.rename(columns={"y": "mass"})
+    for call in (study.ask, study.result, lambda: study.tell(results), lambda: study.run(3, lambda a, b: a)):
+        with pytest.raises(EmulantError, match='formerly = "y"'):
+            call()
+    file.write_text(renamed.replace("goal", 'formerly = "y", goal'))
+    with pytest.raises(EmulantError, match="already has"):
+        Study(file).tell({"trial": 1, "mass": 7})
+    assert Study(file).tell(results) == (1, 0, 0, 2, 0)
+    assert list(Study(file).trials["mass"]) == list(results["mass"])
+    file.write_text(renamed)
+    with pytest.raises(EmulantError, match="formerly"):
+        Study(file).result()
+    file.write_text(renamed.replace("goal", "new = true, goal"))
+    assert Study(file).trials["mass"].count() == 1
+
+
+def test_outputs_can_be_added_and_dropped(file):
+    file.write_text(TWO + "z = {}")
+    Study(file).tell(measured(Study(file).ask(2)).assign(z=1))
+    for text in (TWO, TWO + "z = {}\nw = {}", TWO.replace("y = {", "Y = {")):
+        file.write_text(text)
+        assert Study(file).result().counts["done"] == 2
+        assert Study(file).result().fun is not None
+
+
+@pytest.mark.parametrize("steps", ["integer = true", "step = 0.5"])
+def test_a_value_that_new_steps_skip_is_neither_the_best_nor_run(file, steps):
+    file.write_text(TWO.replace("high = 1", "high = 5", 1))
+    Study(file).ask()
+    Study(file).tell({"a": [2.99, 4], "b": [0, 0], "y": [0, 1]})
+    file.write_text(TWO.replace("high = 1", f"high = 5, {steps}", 1))
+    result = Study(file).run(3, lambda a, b: 2, verbose=False)
+    assert result.x["a"] == 4
+    assert "'a' now takes steps" in result.notes[0]
+    assert list(result.trials["a"]) == [2, 2.99, 4]
+
+
+@pytest.mark.parametrize(
+    ("goal", "values"),
+    [
+        ("maximize", [1e5, 3e5, 2e6, 4e7, 5e8, 2e11, 3e15, 1e17]),
+        ("maximize", [1e5, 2e5, 3e5, 5e5, 7e5, 9e5, 1e17]),
+        ("maximize", [1e2, 1e7, 1e9, 1e16, 1e24, 1e30]),
+        ("minimize", [1e5, 3e5, 2e6, 4e7, 5e8, 2e12, 3e15, 1e17]),
+        ("minimize", [0, 0, 0, 0, 0.0004, 0.6, 1.1, 2, 3.1]),
+        ("minimize", [0, 0, 0, 0, 1e-4, 2e-4, 4e-4, 0.6, 1.1, 2]),
+        ("maximize", [1, 1, 1, 1, 0.9999, 0.6, 0.3, 0.2]),
+    ],
+)
+def test_real_results_of_any_size_are_kept(goal, values):
+    study = Study(space={"a": (0, 1)}, outputs={"y": {"goal": goal}})
+    study.tell({"a": np.linspace(0, 1, len(values)), "y": values})
+    result = study.result()
+    assert result.fun == (max if goal == "maximize" else min)(values)
+    assert len(result.feasible) == len(values)
+    assert not result.notes
+
+
 def test_telling_twice_doubles_nothing_and_a_conflict_changes_nothing(file):
     study = Study(file)
     results = measured(study.ask(3))
@@ -120,7 +183,8 @@ def test_a_sheet_as_a_chemist_returns_it(file):
     ]
     sheet = file.with_name("results.csv")
     sheet.write_text("\r\n".join(["\ufeffTrial;A;B; Y ;remark", *cells]).replace(".", ","))
-    assert Study(file).tell(sheet) == (1, 2, 0, 0, 1)
+    with pytest.warns(EmulantWarning, match="Not recorded.*'remark'"):
+        assert Study(file).tell(sheet) == (1, 2, 0, 0, 1)
     assert list(Study(file).trials["state"]) == ["done", "pending", "failed", "failed"]
     pd.testing.assert_series_equal(Study(file).trials["a"], rows["a"], check_exact=True)
 

@@ -70,7 +70,7 @@ def test_reading_a_released_study_writes_nothing(tmp_path):
     study._store._execute("PRAGMA query_only = ON")  # as in a read-only folder, which root could write to
     before = {path: path.read_bytes() for path in tmp_path.iterdir()}
     assert study.result().fun == EXPECTED["warped-1"]["fun"]
-    assert study.has_recorded(study.trials)
+    assert study.untold(study.trials) is None
     assert {path: path.read_bytes() for path in tmp_path.iterdir()} == before
 
 

@@ -10,9 +10,9 @@ import numpy as np
 import pandas as pd
 
 from emulant.api.plan import Plan
+from emulant.api.study_space import match_columns
 from emulant.decide.history import History
 from emulant.errors import EmulantError
-from emulant.files.tables import match_column
 from emulant.space.variables import Choice, Fidelity, Variable
 from emulant.trials.records import ADJUSTED, Trial
 
@@ -21,6 +21,7 @@ class Ledger:
     def __init__(self, plan: Plan) -> None:
         self._plan, self._variables = plan, plan.space.variables
         self._rows: dict[int, tuple[Trial, np.ndarray]] = {}
+        self._names: dict[tuple[str, ...], dict[str, str]] = {}
 
     def stored(self, numbers: np.ndarray) -> dict[str, Any]:
         """A choice that is an arbitrary object is known by its text."""
@@ -51,6 +52,38 @@ class Ledger:
             )
         return value
 
+    def _stored_names(self, stored: tuple[str, ...]) -> dict[str, str]:
+        """The name under which a trial with these outputs holds each of the study's."""
+        if stored not in self._names:
+            former = {
+                name: output.formerly
+                for name, output in self._plan.settings.outputs.items()
+                if output.formerly in stored and name not in stored
+            }
+            self._names[stored] = match_columns(self._plan.outputs, stored) | former
+        return self._names[stored]
+
+    def outputs(self, trial: Trial) -> dict[str, float]:
+        """By their present names, along with any that the study no longer lists."""
+        renamed = {old: new for new, old in self._stored_names(tuple(trial.outputs)).items()}
+        return {renamed.get(name, name): value for name, value in trial.outputs.items()}
+
+    def check_outputs(self, trials: Sequence[Trial]) -> None:
+        """An output that was renamed shows as one that is gone, and one that no trial has along with it."""
+        beside: dict[str, set[str]] = {}
+        for stored in {tuple(trial.outputs) for trial in trials}:
+            names = self._stored_names(stored)
+            for gone in set(stored) - set(names.values()):
+                beside.setdefault(gone, set()).update(names)
+        for gone, present in sorted(beside.items()):
+            for name, output in self._plan.settings.outputs.items():
+                if name not in present and not output.new and output.formerly is None:
+                    raise EmulantError(
+                        f"Earlier trials have an output {gone!r} that the study no longer lists, and no"
+                        f" value of {name!r}. If it was renamed, give {name!r} the setting"
+                        f' formerly = "{gone}". If it is another quantity, give it new = true.'
+                    )
+
     def _row(self, trial: Trial) -> np.ndarray:
         """The inputs, the outputs and the cost, kept until the trial changes."""
         known = self._rows.get(trial.number)
@@ -61,14 +94,8 @@ class Ledger:
                     " with `fixed` to hold it, or give the study's file a new name to start afresh."
                 )
             numbers = [self._number(trial, name, part) for name, part in self._variables.items()]
-            row = [
-                *numbers,
-                *(
-                    trial.outputs.get(match_column(name, list(trial.outputs)) or name)
-                    for name in self._plan.outputs
-                ),
-                self._cost(trial, numbers),
-            ]
+            outputs = self.outputs(trial)
+            row = [*numbers, *map(outputs.get, self._plan.outputs), self._cost(trial, numbers)]
             known = self._rows[trial.number] = trial, np.array(row, float)
         return known[1]
 
@@ -78,7 +105,7 @@ class Ledger:
             return stated[int(numbers[space.fidelity])]
         if trial.state != "done" or (name is None and space.fidelity is None):
             return None
-        return trial.outputs.get(name) if name in self._plan.outputs else trial.seconds
+        return self.outputs(trial).get(name) if name in self._plan.outputs else trial.seconds
 
     def numbers(self, trial: Trial) -> np.ndarray:
         return self._row(trial)[: len(self._variables)]

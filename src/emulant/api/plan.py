@@ -2,8 +2,6 @@
 
 import dataclasses
 import os
-import re
-import shlex
 from collections.abc import Mapping
 from pathlib import Path
 from typing import Any, Self
@@ -15,12 +13,10 @@ from emulant.errors import EmulantError
 from emulant.files.settings import read_settings
 from emulant.files.tables import match_column, read_text
 from emulant.space.space import Space
-from emulant.trials.jobs import Simulator, placeholders
 from emulant.trials.results import Reader
+from emulant.trials.simulator import Simulator
 
 RESERVED = ("trial", "state")
-
-_SHELLS = ("sh", "bash", "dash", "zsh", "ksh", "csh", "tcsh", "fish")
 
 _TEMPLATE_BYTES = 100_000_000
 
@@ -73,30 +69,19 @@ class Plan:
         if os.name != "posix":
             raise EmulantError("Commands are run on Linux and macOS only. Use WSL, or a Python function.")
         command = tuple(map(str, given.command))
-        self._check_shell(command)
         patterns = {
             name: output.pattern.pattern for name, output in self.settings.outputs.items() if output.pattern
         }
         templates = {name: self._template(source) for name, source in given.templates.items()}
         reader = Reader(self.outputs, patterns, given.results)
-        return Simulator(command, templates, given.timeout, reader, self.folder, trials_folder)
+        simulator = Simulator(
+            command, templates, tuple(given.verbatim), given.timeout, reader, self.folder, trials_folder
+        )
+        simulator.check(self.space)
+        return simulator
 
     def _template(self, source: str) -> str:
         try:
             return read_text(self.folder / source, _TEMPLATE_BYTES)
         except EmulantError as error:
             raise EmulantError(f"The template {self.folder / source}: {error}") from error.__cause__
-
-    def _check_shell(self, command: tuple[str, ...]) -> None:
-        """A script given to a shell is code, so a choice that is written into it must be a plain word."""
-        for position, argument in enumerate(command[:-1]):
-            shell = any(Path(earlier).name in _SHELLS for earlier in command[:position])
-            for name in (
-                placeholders(command[position + 1]) if shell and re.fullmatch(r"-\w*c", argument) else ()
-            ):
-                for option in map(str, getattr(self.space.variables.get(name), "options", ())):
-                    if shlex.quote(option) != option:
-                        raise EmulantError(
-                            f'The choice {option!r} would be run by the shell. Write "$1" in the script, and'
-                            f' add the arguments "sh", "{{{name}}}" after it.'
-                        )

@@ -3,10 +3,10 @@
 import contextlib
 import functools
 import warnings
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Iterator, Mapping
 from concurrent.futures import Executor, ThreadPoolExecutor
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeAlias
 
 import numpy as np
 import pandas as pd
@@ -16,6 +16,8 @@ from emulant.api.ledger import Ledger
 from emulant.api.plan import Plan
 from emulant.api.plotting import Plottable
 from emulant.api.progress import progress_bar
+from emulant.api.resuming import adopt_simulator, round_waiting
+from emulant.api.sheets import untold
 from emulant.api.study_result import Review, StudyResult, accuracy_of, described, is_accurate
 from emulant.api.telling import Teller, Told, read_results
 from emulant.decide.memory import Memory, from_stored, to_stored
@@ -23,11 +25,13 @@ from emulant.errors import EmulantError, EmulantWarning
 from emulant.space.designs import Exhausted
 from emulant.space.space import Space
 from emulant.space.variables import Choice, Fidelity
+from emulant.space.written import as_written
 from emulant.trials.coordinator import Coordinator, Job
 from emulant.trials.executors import Inline, Processes, dask_executor
 from emulant.trials.jobs import FunctionJob
 from emulant.trials.lock import coordinating
 from emulant.trials.records import Trial
+from emulant.trials.simulator import Simulator
 from emulant.trials.store import MAX_TRIALS, Store
 
 if TYPE_CHECKING:
@@ -37,6 +41,7 @@ if TYPE_CHECKING:
 
 _MOST_AT_ONCE = 1000
 _CLOSING = 0.8  # of a budget
+_Runner: TypeAlias = Simulator | Callable[..., Any]
 
 
 class Study(Plottable):
@@ -73,7 +78,7 @@ class Study(Plottable):
     @property
     def trials(self) -> pd.DataFrame:
         """`trial`, `state`, the inputs and the outputs."""
-        return self._ledger.table(self._store.trials())
+        return self._ledger.table(self._trials())
 
     @property
     def failures(self) -> dict[int, str]:
@@ -85,6 +90,11 @@ class Study(Plottable):
         from emulant.api.searching import search_for
 
         return search_for(self.plan)
+
+    def _trials(self) -> list[Trial]:
+        trials = self._store.trials()
+        self._ledger.check_outputs(trials)
+        return trials
 
     def _recall(self) -> Memory:
         return from_stored(self._store.recall(), self.space, self.plan.targets)
@@ -103,21 +113,27 @@ class Study(Plottable):
 
     def ask(self, n: int = 1, *, fixed: Mapping[str, Any] | None = None) -> pd.DataFrame:
         """The next `n` rows, which are pending until they are told. `fixed` holds inputs for these only."""
+        with self.asking(n, fixed=fixed) as rows:
+            return rows
+
+    @contextlib.contextmanager
+    def asking(self, n: int = 1, *, fixed: Mapping[str, Any] | None = None) -> Iterator[pd.DataFrame]:
+        """As `ask`, but the rows become trials only if the block, which may save them, ends without error."""
         check_count("n", n, most=_MOST_AT_ONCE)
         space, asked = self.space.holding(fixed or {}), list[Trial]()
         self._search  # noqa: B018 - loads JAX before other writers are made to wait
         with self._store.writing():
+            self._ledger.check_outputs(self._store.trials())
             try:
                 while len(asked) < n:
                     asked.append(self._propose(space))
             except Exhausted:
                 if not asked:
                     raise
-        if len(asked) < n:
-            warnings.warn(
-                f"Only {len(asked)} rows were left: the space is now exhausted.", EmulantWarning, stacklevel=2
-            )
-        return self._ledger.table(asked)[["trial", *space.variables]]
+            if len(asked) < n:
+                message = f"Only {len(asked)} rows were left: the space is now exhausted."
+                warnings.warn(message, EmulantWarning, stacklevel=4)
+            yield self._ledger.table(asked)[["trial", *space.variables]]
 
     def tell(self, results: Any, *, replace: bool = False, decimal: str | None = None) -> Told:
         """Record results: a DataFrame or a file, with `trial` and the outputs.
@@ -128,12 +144,10 @@ class Study(Plottable):
             read_results(results, self.plan, decimal)
         )
 
-    def has_recorded(self, results: Any) -> bool:
-        """Whether telling these results would change nothing."""
-        with warnings.catch_warnings(action="ignore"):
-            teller = Teller(self.plan, self._ledger, self._store.scratch(), replace=False)
-            told = teller.record(read_results(results, self.plan))
-        return not (told.done or told.failed or told.imported)
+    def untold(self, results: Any) -> str | None:
+        """In words, something in a table or a file that the study does not keep. None if it keeps it all."""
+        self._ledger.check_outputs(self._store.trials())
+        return untold(results, Teller(self.plan, self._ledger, self._store, replace=False))
 
     def run(
         self,
@@ -145,6 +159,7 @@ class Study(Plottable):
         scheduler: str | None = None,
         max_cost: float | None = None,
         retry_failed: bool = False,
+        accept_change: bool = False,
         verbose: bool = True,
     ) -> StudyResult:
         """Run the study's command, or else `function`, until `budget` trials in all have ended.
@@ -155,6 +170,7 @@ class Study(Plottable):
             scheduler: The address of a Dask scheduler.
             max_cost: Start no trial once this much is spent, by the study's `cost` or its fidelities'.
             retry_failed: Run the failed trials again first, as after mending the simulator.
+            accept_change: Go on though the command or a template has changed, as the old results still hold.
         """
         check_count("budget", budget, least=0, most=MAX_TRIALS)
         check_count("workers", 1 if workers is None else workers, most=_MOST_AT_ONCE)
@@ -162,7 +178,11 @@ class Study(Plottable):
             raise EmulantError(f"The limit on cost must be above zero, not {max_cost}.")
         if max_cost is not None and self.plan.settings.cost is None and self.space.fidelity is None:
             raise EmulantError("A limit on cost needs the study's `cost`: \"seconds\", or an output's name.")
-        job_for = self._jobs(function)
+        if function is not None and not callable(function):
+            raise EmulantError(f"The function to run must be callable, not {function!r:.80}.")
+        folder = (self._store.path or self.plan.folder / "study").with_suffix(".trials")
+        runner = self.plan.simulator(folder) if function is None else function
+        space = as_written(self.space, runner.formats) if isinstance(runner, Simulator) else self.space
         with contextlib.ExitStack() as stack:
             if self._store.path is not None:
                 stack.enter_context(coordinating(self._store.path))
@@ -174,42 +194,42 @@ class Study(Plottable):
                     ThreadPoolExecutor if function is None else Processes if count > 1 else lambda _: Inline()
                 )
                 executor, threads = executor or stack.enter_context(kind(count)), lambda: count
+            self._resume(runner, space, retry_failed, accept_change)
             announce = stack.enter_context(self._announcing(budget)) if verbose else lambda _: None
-            with self._store.writing():
-                for trial in self._store.trials():
-                    if retry_failed and trial.state == "failed":
-                        self._store.put(
-                            Trial(trial.number, "pending", trial.inputs, {}, token=f"{trial.token}+")
-                        )
             Coordinator(
                 self._store,
-                functools.partial(self._next_needed, budget, max_cost),
-                job_for,
+                functools.partial(self._next_needed, space, budget, max_cost),
+                functools.partial(self._job, runner),
                 executor,
                 lambda: workers or threads(),
                 announce,
             ).run(budget)
         return self.result()
 
-    def _jobs(self, function: Callable[..., Any] | None) -> Callable[[Trial], Job]:
-        if function is None:
-            folder = (self._store.path or self.plan.folder / "study").with_suffix(".trials")
-            simulator = self.plan.simulator(folder)
-            return lambda trial: simulator.job(trial, self._ledger.values(trial))
-        if not callable(function):
-            raise EmulantError(f"The function to run must be callable, not {function!r:.80}.")
-        return lambda trial: FunctionJob(
-            function, self.space.argument(self._ledger.values(trial)), self.plan.outputs
-        )
+    def _resume(self, runner: _Runner, space: Space, retry_failed: bool, accept_change: bool) -> None:
+        with self._store.writing():
+            trials = self._trials()
+            if isinstance(runner, Simulator):
+                adopt_simulator(self._store, runner, accept_change)
+            for trial in trials:
+                if retry_failed and trial.state == "failed":
+                    self._store.put(trial.afresh())
+            round_waiting(self._store, self._ledger, space)
 
-    def _next_needed(self, budget: int, max_cost: float | None) -> Trial | None:
+    def _job(self, runner: _Runner, trial: Trial) -> Job:
+        values = self._ledger.values(trial)
+        if isinstance(runner, Simulator):
+            return runner.job(trial, values)
+        return FunctionJob(runner, self.space.argument(values), self.plan.outputs)
+
+    def _next_needed(self, space: Space, budget: int, max_cost: float | None) -> Trial | None:
         trials = self._store.trials()
         spent = 0.0 if max_cost is None else np.nansum(self._ledger.history(trials).costs) / max_cost
         aimed = any(target.accuracy for target in self.plan.targets)
         if spent >= 1 or (aimed and is_accurate(self.plan, accuracy_of(self._situation()))):
             return None
         try:
-            return self._propose(self.space, closing=max(spent, (len(trials) + 1) / budget) > _CLOSING)
+            return self._propose(space, closing=max(spent, (len(trials) + 1) / budget) > _CLOSING)
         except Exhausted:
             return None
 
@@ -229,7 +249,7 @@ class Study(Plottable):
 
     def result(self) -> StudyResult:
         """The best feasible trial or the Pareto front, and advice on whether to go on."""
-        trials = self._store.trials()
+        trials = self._trials()
         gains = self._recall().get("gains", [])
         return Review(
             self.plan, self._ledger.table(trials), self._ledger.history(trials), gains, self._situation
@@ -240,7 +260,7 @@ class Study(Plottable):
         from emulant.api.fit import fit
         from emulant.gp.kernels import Bent, Layered
 
-        trials = self._store.trials()
+        trials = self._trials()
         unsigned = [
             target._replace(sign=0) for target in self.plan.targets
         ]  # a poor result is still a result

@@ -79,6 +79,8 @@ class OutputSettings(Settings):
     max: float = np.inf
     accuracy: float | None = Field(None, gt=0)
     pattern: re.Pattern[str] | None = None
+    formerly: str | None = None  # its name in earlier trials
+    new: bool = False  # it is no earlier output under another name
 
     @pydantic.model_validator(mode="after")
     def _check(self) -> Self:
@@ -98,6 +100,7 @@ class SimulatorSettings(Settings):
     timeout: float | None = Field(None, gt=0, le=1e8)
     templates: dict[str, str] = Field(default_factory=dict)
     results: str = OUTPUT
+    verbatim: list[str] = Field(default_factory=list)
 
     @pydantic.field_validator("command", mode="before")
     @classmethod

@@ -2,6 +2,7 @@
 
 import dataclasses
 import warnings
+from collections.abc import Sequence
 from pathlib import Path
 from typing import Any
 
@@ -70,6 +71,13 @@ def _spanning(cells: pd.Series) -> Variable:
         return Choice(cells.dropna().unique())
     values = numbers(cells)
     return (Integer if cells.dtype.kind in "iu" else Real)(float(values.min()), float(values.max()))
+
+
+def match_columns(names: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+    """The column of each name that has one. A column that bears one name exactly serves no other."""
+    spare = [column for column in columns if column not in names]
+    found = {name: name if name in columns else match_column(name, spare) for name in names}
+    return {name: column for name, column in found.items() if column is not None}
 
 
 def input_column(cells: pd.Series, part: Variable) -> np.ndarray:

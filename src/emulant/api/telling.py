@@ -3,6 +3,7 @@
 import collections
 import dataclasses
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -11,17 +12,18 @@ import pandas as pd
 
 from emulant.api.columns import as_table, find_column, numbers, where
 from emulant.api.ledger import Ledger
-from emulant.api.plan import Plan
-from emulant.api.study_space import input_column, input_numbers
+from emulant.api.plan import RESERVED, Plan
+from emulant.api.study_space import input_column, input_numbers, match_columns
 from emulant.errors import EmulantError, EmulantWarning
-from emulant.files.tables import match_column, read_table
-from emulant.space.variables import Choice
+from emulant.files.tables import read_table
+from emulant.space.variables import ROUNDING, Choice
 from emulant.trials.records import ADJUSTED, Trial
 from emulant.trials.store import Store
 
 _FAILURES = ("failed", "fail", "error", "crashed", "nan", "-nan", "inf", "-inf", "#num!", "#div/0!")
 _UNKNOWNS = ("", "na", "n/a", "#n/a", "<na>", "null", "none", "-", "pending")
-_ROUNDING, _FAR = 1e-4, 0.5  # of an input's range
+MARKS = (*_FAILURES, *_UNKNOWNS)  # what may stand in place of a result
+_FAR = 0.5  # of an input's range
 _SAME = 1e-9  # spreadsheets keep fewer digits than a float has
 
 
@@ -40,6 +42,10 @@ class Results(NamedTuple):
     trials: np.ndarray  # NaN for a run that the study did not ask for
     outputs: list[dict[str, float]]
     failed: np.ndarray
+    unused: list[str]  # columns that hold something, and are none of the study's
+
+    def is_waiting(self, row: int) -> bool:
+        return not self.outputs[row] and not self.failed[row]
 
 
 def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
@@ -56,16 +62,20 @@ def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
         given = pd.DataFrame([given] if isinstance(given, pd.Series) else given)
     table = as_table(given, "The results", "x")[0]
     table = table.reset_index() if table.index.name == "trial" and "trial" not in table else table
+    found = match_columns([*RESERVED, *plan.space.variables, *plan.outputs], list(table.columns))
+    unused = [name for name in table.columns if name not in found.values() and _has_entries(table[name])]
+    if unused:
+        warnings.warn(_unused_note(unused, found, plan), EmulantWarning, stacklevel=3)
+    table = table.rename(columns={column: name for name, column in found.items()})
 
     def column(name: str) -> pd.Series:
-        found = match_column(name, list(table.columns))
-        return pd.Series(np.nan, table.index, name=name) if found is None else table[found]
+        return table[name] if name in table else pd.Series(np.nan, table.index, name=name)
 
     def words(name: str) -> pd.Series:
         return column(name).astype(object).fillna("").astype(str).str.strip().str.casefold()
 
     marked, failed = np.array(words("state") == "failed"), np.zeros(len(table), bool)
-    if not marked.all() and not any(match_column(name, list(table.columns)) for name in plan.outputs):
+    if not marked.all() and not found.keys() & set(plan.outputs):
         find_column(plan.outputs[0], table)
     values = np.empty((len(table), len(plan.outputs)))
     for index, name in enumerate(plan.outputs):
@@ -82,7 +92,18 @@ def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
         {name: float(value) for name, value in zip(plan.outputs, row, strict=True) if value == value}
         for row in values
     ]
-    return Results(table, numbers(column("trial"), gaps=True), outputs, failed)
+    return Results(table, numbers(column("trial"), gaps=True), outputs, failed, unused)
+
+
+def _has_entries(cells: pd.Series) -> bool:
+    return bool(cells.dropna().astype(str).str.strip().ne("").any())
+
+
+def _unused_note(unused: list[str], found: Collection[str], plan: Plan) -> str:
+    note = f"Not recorded, as the study has no input or output of that name: {', '.join(map(repr, unused))}."
+    if missing := [name for name in plan.outputs if name not in found]:
+        note += f" If that is {' or '.join(map(repr, missing))}, correct the header and tell it again."
+    return note
 
 
 @dataclasses.dataclass
@@ -100,10 +121,11 @@ class Teller:
                 f"Trial {number:g} has two different rows. Remove one, or for a repeat empty its trial cell."
             )
         with self.store.writing():
+            self.ledger.check_outputs(self.store.trials())
             for row in np.flatnonzero(~np.isnan(results.trials)).tolist():
                 counts[self._update(results, row)] += 1
             rows = np.flatnonzero(np.isnan(results.trials)).tolist()
-            finished = [row for row in rows if results.outputs[row] or results.failed[row]]
+            finished = [row for row in rows if not results.is_waiting(row)]
             counts["waiting"] += len(rows) - len(finished)
             if finished:
                 counts.update(self._import(results, finished))
@@ -111,12 +133,12 @@ class Teller:
 
     def _update(self, results: Results, row: int) -> str:
         number, outputs = results.trials[row], results.outputs[row]
-        if not outputs and not results.failed[row]:
+        if results.is_waiting(row):
             return "waiting"
         trial = self.store.get(int(number)) if number.is_integer() else None
         if trial is None:
             raise EmulantError(
-                f"In {where(results.table[find_column('trial', results.table)], row)}: this study has no"
+                f"In {where(results.table['trial'], row)}: this study has no"
                 f" trial {number:g}. Check the number, or empty the cell to import the row as an earlier run."
             )
         return self._end(
@@ -124,6 +146,7 @@ class Teller:
         )
 
     def _end(self, trial: Trial, inputs: dict[str, Any], outputs: dict[str, float], failed: bool) -> str:
+        trial = trial._replace(outputs=self.ledger.outputs(trial))
         differing = _differing(trial.outputs, outputs)
         if trial.state == "done" and (failed or differing or inputs != trial.inputs) and not self.replace:
             raise EmulantError(
@@ -139,23 +162,34 @@ class Teller:
         self.store.put(told._replace(note="told as failed" if failed else ADJUSTED * moved, lost=False))
         return told.state
 
-    def _inputs_used(self, trial: Trial, row: pd.DataFrame) -> dict[str, Any]:
-        """Those asked for, unless the row gives others that are not merely the same ones rounded."""
-        asked, used = self.ledger.numbers(trial), self.ledger.numbers(trial).copy()
+    def is_as_asked(self, results: Results, row: int) -> bool:
+        """Whether a row gives no inputs but those of its trial."""
+        number, cells = results.trials[row], results.table.iloc[[row]]
+        trial = self.store.get(int(number)) if number.is_integer() else None
+        if trial is None:
+            return not any(_has_entries(column) for _, column in cells.items())
+        # A trial that was run at other inputs no longer has those that were asked for.
+        return trial.note == ADJUSTED or np.array_equal(
+            self._numbers_in(cells, trial), self.ledger.numbers(trial)
+        )
+
+    def _numbers_in(self, row: pd.DataFrame, trial: Trial) -> np.ndarray:
+        """The trial's inputs, unless the row gives others that are not merely the same ones rounded."""
+        used = self.ledger.numbers(trial).copy()
         for index, (name, part) in enumerate(self.plan.space.variables.items()):
-            found = match_column(name, list(row.columns))
             if (
-                found is None
-                or row[found].isna().all()
-                or str(row[found].iloc[0]) == str(trial.inputs.get(name))
+                name not in row
+                or row[name].isna().all()
+                or str(row[name].iloc[0]) == str(trial.inputs.get(name))
             ):
                 continue
-            told = input_column(row[found], part)
-            if (
-                isinstance(part, Choice)
-                or abs(np.ptp(part.encode(np.append(told, asked[index])))) > _ROUNDING
-            ):
+            told = input_column(row[name], part)
+            if isinstance(part, Choice) or np.ptp(part.encode(np.append(told, used[index]))) > ROUNDING:
                 used[index] = told[0]
+        return used
+
+    def _inputs_used(self, trial: Trial, row: pd.DataFrame) -> dict[str, Any]:
+        asked, used = self.ledger.numbers(trial), self._numbers_in(row, trial)
         if np.array_equal(asked, used):
             return trial.inputs
         others = [
@@ -203,7 +237,7 @@ class Teller:
             agreeing = [
                 trial
                 for trial in same
-                if not _differing(trial.outputs, outputs) and (trial.state == "failed") == failed
+                if not _differing(self.ledger.outputs(trial), outputs) and (trial.state == "failed") == failed
             ]
             if matches := agreeing or (same if self.replace else []):
                 same.remove(trial := matches[0])
@@ -217,7 +251,7 @@ class Teller:
 
     def _asked_at(self, inputs: np.ndarray, waiting: list[Trial]) -> list[Trial]:
         least, most = self.plan.space.bounds
-        near = np.abs(self.ledger.history(waiting).numbers - inputs) <= _ROUNDING * (most - least)
+        near = np.abs(self.ledger.history(waiting).numbers - inputs) <= ROUNDING * (most - least)
         return [trial for trial, same in zip(waiting, near.all(axis=1), strict=True) if same]
 
 

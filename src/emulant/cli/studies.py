@@ -20,6 +20,7 @@ from emulant.cli.common import (
     show_table,
 )
 from emulant.errors import EmulantError
+from emulant.files.atomic import write_atomically
 
 StudyFile = Annotated[Path, typer.Argument(help="The study's TOML file.")]
 ModelOutput = Annotated[
@@ -74,6 +75,12 @@ def run(
     retry_failed: Annotated[
         bool, typer.Option("--retry-failed", help="Run the failed trials again.")
     ] = False,
+    accept_change: Annotated[
+        bool,
+        typer.Option(
+            "--accept-change", help="The command or a template changed, but old results still hold."
+        ),
+    ] = False,
     output: ModelOutput = None,
     as_json: AsJson = False,
 ) -> None:
@@ -82,7 +89,12 @@ def run(
     signal.signal(signal.SIGTERM, signal.default_int_handler)
     try:
         result = opened.run(
-            budget, workers=workers, scheduler=scheduler, max_cost=max_cost, retry_failed=retry_failed
+            budget,
+            workers=workers,
+            scheduler=scheduler,
+            max_cost=max_cost,
+            retry_failed=retry_failed,
+            accept_change=accept_change,
         )
     except KeyboardInterrupt:
         print("Stopped. Every finished trial is kept, and the same command resumes.", file=sys.stderr)
@@ -94,13 +106,11 @@ def _check_told(study: "emulant.Study", sheet: Path | None) -> None:
     """The last sheet may have been filled in and not yet told, or have been refused for one bad cell."""
     if sheet is None or not sheet.is_file() or not sheet.stat().st_size:
         return
-    with contextlib.suppress(EmulantError):
-        if study.has_recorded(sheet):
-            return
-    raise EmulantError(
-        f"{sheet} holds something that the study has not been told. Tell it, delete it, or give -o another"
-        " name."
-    )
+    if cause := study.untold(sheet):
+        raise EmulantError(
+            f"{sheet} holds something that the study has not been told, which would be erased. {cause}"
+            " Give -o another name; or tell any results, and move the file away."
+        )
 
 
 def ask(
@@ -121,9 +131,24 @@ def ask(
         if not isinstance(opened.space.variables.get(name), emulant.Choice):
             with contextlib.suppress(ValueError):  # which the study then reports
                 fixed[name] = float(text)
-    rows = opened.ask(count, fixed=fixed)
     blank = {} if as_json and output is None else dict.fromkeys(opened.plan.outputs, "")
-    show_table(rows.assign(**blank), output, as_json, "trials")
+    # The trials are committed once their sheet is written, and it is put back if they then cannot be.
+    with contextlib.ExitStack() as undo:
+        with opened.asking(count, fixed=fixed) as rows:
+            if output is not None:
+                _check_told(opened, output)  # again, as someone may have saved it meanwhile
+                undo.callback(_restore, output, output.read_bytes() if output.is_file() else None)
+            show_table(rows.assign(**blank), output, as_json, "trials")
+        undo.pop_all()
+
+
+def _restore(sheet: Path, content: bytes | None) -> None:
+    if not sheet.is_file() or sheet.read_bytes() == content:
+        return
+    if content is None:
+        sheet.unlink()
+    else:
+        write_atomically(sheet, content)
 
 
 def tell(

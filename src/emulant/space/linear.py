@@ -64,12 +64,12 @@ class LinearLimits(NamedTuple):
         movable = np.array([isinstance(variable, Real) and variable.count > 1 for variable in variables])
         steps = movable * np.array([getattr(variable, "step", None) or 0.0 for variable in variables])
         numbers = self._slide(numbers, movable, *bounds)
-        if not steps.any():
-            return numbers
 
         def rounded(rows: np.ndarray) -> np.ndarray:
             return np.column_stack([part.nearest(row) for part, row in zip(variables, rows.T, strict=True)])
 
+        if not steps.any():
+            return rounded(numbers)
         numbers = self._slide(rounded(numbers), movable & (steps == 0), *bounds)
         return rounded(self._step(numbers, steps, *bounds, rng))
 

@@ -1,42 +1,30 @@
 """One trial's work, as an object that can be sent to any worker and called there."""
 
 import dataclasses
-import difflib
 import json
-import re
 import signal
 import subprocess
 import sys
 import time
 import traceback
-from collections.abc import Callable, Mapping
+from collections.abc import Callable
 from pathlib import Path
-from typing import Any, NamedTuple
+from typing import Any
 
 from emulant.errors import EmulantError
 from emulant.space.space import call_with
 from emulant.trials import supervisor
-from emulant.trials.records import Lost, Outcome, Trial
+from emulant.trials.records import Lost, Outcome
 from emulant.trials.results import Reader, as_outputs, last_line, tail
 
-_PLACEHOLDER = re.compile(r"\{([^{}:]+)(?::([^{}]{1,12}))?\}")
 _SUPERVISORS: dict[str, subprocess.Popen[bytes]] = {}  # this process's, by their trials' tokens
 
 
-def filled(text: str, values: Mapping[str, Any]) -> str:
-    """Replace {name} and {name:format}, once. Other braces are the simulator's own, and stay."""
-
-    def replacement(match: re.Match[str]) -> str:
-        try:
-            return format(values[match[1]], match[2] or "") if match[1] in values else match[0]
-        except (ValueError, TypeError) as error:
-            raise EmulantError(f"{match[0]} cannot be filled in: {error}. Correct its format.") from error
-
-    return _PLACEHOLDER.sub(replacement, text)
-
-
-def placeholders(text: str) -> set[str]:
-    return {match[1] for match in _PLACEHOLDER.finditer(text)}
+def _is_from_a_signal(error: SystemExit) -> bool:
+    """A program's handler of SIGTERM may call `sys.exit` while the function happens to be running."""
+    handlers = [signal.getsignal(number) for number in signal.valid_signals()]
+    codes = {getattr(handler, "__code__", None) for handler in handlers}
+    return any(frame.f_code in codes for frame, _ in traceback.walk_tb(error.__traceback__))
 
 
 @dataclasses.dataclass(frozen=True)
@@ -51,7 +39,9 @@ class FunctionJob:
             outputs, failure = as_outputs(call_with(self.function, self.argument), self.names), ""
         except EmulantError as error:
             outputs, failure = {}, str(error)
-        except Exception as error:
+        except (Exception, SystemExit) as error:
+            if isinstance(error, SystemExit) and _is_from_a_signal(error):
+                raise
             place = traceback.extract_tb(error.__traceback__)[-1]
             outputs, failure = {}, f"{type(error).__name__}: {error} ({place.filename}, line {place.lineno})"
         return Outcome(outputs, failure, time.perf_counter() - start)
@@ -106,34 +96,3 @@ class CommandJob:
         if process := _SUPERVISORS.get(self.order["token"]):
             process.terminate()
             process.wait()
-
-
-class Simulator(NamedTuple):
-    command: tuple[str, ...]
-    templates: Mapping[str, str]  # the text of each file that a trial's folder gets
-    timeout: float | None
-    reader: Reader
-    study_folder: Path
-    trials_folder: Path
-
-    def job(self, trial: Trial, inputs: Mapping[str, Any]) -> CommandJob:
-        folder = self.trials_folder / f"{trial.number:04}"
-        values = {
-            **inputs,
-            "study_dir": str(self.study_folder),
-            "trial_dir": str(folder),
-            "trial": trial.number,
-        }
-        for name in sorted(set().union(*map(placeholders, self.command)) - values.keys()):
-            close = difflib.get_close_matches(name, values, n=1, cutoff=0.8)
-            if name.isidentifier() and (close or f"{{{name}}}" in self.command):
-                raise EmulantError(f"The command has {{{name}}}, which is not one of {', '.join(values)}.")
-        files = {name: filled(text, values) for name, text in self.templates.items()}
-        order = {
-            "command": [filled(argument, values) for argument in self.command],
-            "files": {"inputs.json": json.dumps(inputs, default=str), **files},
-            "results": [self.reader.source],
-            "timeout": self.timeout,
-            "token": trial.token,
-        }
-        return CommandJob(folder, order, self.reader)

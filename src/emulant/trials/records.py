@@ -20,6 +20,10 @@ class Trial(NamedTuple):
     def ended(self) -> bool:
         return self.state in ("done", "failed")
 
+    def afresh(self) -> "Trial":
+        """To be run again. With a new token, it takes no ending that an earlier attempt left."""
+        return Trial(self.number, "pending", self.inputs, {}, token=f"{self.token}+")
+
 
 class Outcome(NamedTuple):
     outputs: dict[str, float]

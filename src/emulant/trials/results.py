@@ -1,8 +1,6 @@
 """From what a simulator printed, wrote or returned, to its outputs."""
 
-import json
 import math
-import re
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, NamedTuple
@@ -10,6 +8,7 @@ from typing import Any, NamedTuple
 import numpy as np
 
 from emulant.errors import EmulantError
+from emulant.trials.logs import last_value, parse_json
 
 _TAIL_BYTES = 64_000_000
 
@@ -66,10 +65,9 @@ class Reader(NamedTuple):
         if len(self.patterns) < len(self.names):
             found = self._structured(path, text)
         for name, pattern in self.patterns.items():
-            matches = re.findall(pattern, text, re.MULTILINE)
-            if not matches:
+            found[name] = last_value(pattern, text)
+            if found[name] is None:
                 raise EmulantError(f"nothing in {self.source} matches the pattern of {name!r}")
-            found[name] = matches[-1]
         return as_outputs(found, self.names)
 
     def _structured(self, path: Path, text: str) -> dict[str, Any]:
@@ -79,15 +77,11 @@ class Reader(NamedTuple):
             table = read_table(path)
             row = {str(name): cells.iloc[-1] for name, cells in table.items() if len(cells)}
             return row | {name: row[found] for name in self.names if (found := match_column(name, list(row)))}
-        content = text if path.suffix.lower() == ".json" else last_line(text)
-        try:
-            found = json.loads(content)
-        except (ValueError, RecursionError):
-            found = None
-        if isinstance(found, int | float) and len(self.names) == 1:
+        found = parse_json(text if path.suffix.lower() == ".json" else last_line(text))
+        if isinstance(found, str | bool) and len(self.names) == 1:
             return {self.names[0]: found}
         if not isinstance(found, dict):
             raise EmulantError(
-                f"{self.source} ends in {last_line(text)!r:.120}, rather than in a JSON object"
+                f"{self.source} ends in {last_line(text)!r:.120}, rather than in a number or a JSON object"
             )
         return found

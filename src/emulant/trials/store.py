@@ -61,8 +61,8 @@ class Store:
                 raise self._unusable("another program has kept it locked. Close that, and try again")
             if waited > _QUIET_SECONDS and not said:
                 message = (
-                    f"Waiting for {self.path}, which another program has locked. If that is a database viewer,"
-                    " close it. Ctrl-C stops the wait."
+                    f"Waiting for {self.path}, which another program has locked. If that is a database"
+                    " viewer, close it. Ctrl-C stops the wait."
                 )
                 warnings.warn(message, EmulantWarning, stacklevel=2)
                 said = True
