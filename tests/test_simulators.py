@@ -201,6 +201,7 @@ def test_numbers_are_read_as_simulators_print_them(tmp_path, printed, value):
     [
         ("y = nan\ny = 2.5\nz = nan\n*****\ny = information", r"y = ([\d.]+)", 2.5),
         ("2.5\n*** done in 3 s, none failed ***", r"(\d+\.\d+)", 2.5),
+        ("force 2.5\niterations 12", r"^\S+ (\d+\.\d+)$", 2.5),
         ("rows 10-20", r"(\d+)$", 20),
         ("y (none) 3.5", r"y.*?([\d.]+)", 3.5),
         ("y(1) = 4.", r"[(]1\) = (\d+)", 4),

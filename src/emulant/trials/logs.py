@@ -8,7 +8,7 @@ from typing import Any
 _NUMBER = r"(?:(?<![\w.])[-+])?(?:\d+\.?\d*|\.\d+)(?:[eEdD][-+]?\d+)?"
 _NOT_FINITE = r"[-+]?(?i:(?<![a-z])(?:nan|inf|infinity)(?![a-z])|1\.\#(?:inf|ind|qnan|snan))"
 _NO_VALUE = r"\*{2,}|(?i:(?<![a-z])(?:none|null|na|n/a)(?![a-z]))"  # Fortran fills a narrow field with stars
-_STRING_OR_NUMBER = re.compile(rf'("(?:\\.|[^"\\])*")|{_NOT_FINITE}|{_NUMBER}')
+_STRING_OR_NUMBER = re.compile(rf'("[^"\\]*(?:\\.[^"\\]*)*")|{_NOT_FINITE}|{_NUMBER}')
 # In a pattern: an escape, a set of characters, or the opening of a group that captures.
 _PATTERN_PART = re.compile(r"\\.|\[\^?\]?(?:\\.|[^\]\\])*\]|(\((?:\?P<\w+>|(?!\?)))", re.DOTALL)
 
@@ -34,6 +34,10 @@ def _widened(pattern: str) -> str:
     return f"{pattern[:start]}{_NOT_FINITE}|{_NUMBER}|{_NO_VALUE}|{pattern[start:]}"
 
 
+def _words(text: str) -> set[str]:
+    return set(re.findall(r"[^\W\d]+", text.casefold()))
+
+
 def last_value(pattern: str, text: str) -> str | None:
     """What the pattern's group holds at its last match.
 
@@ -46,8 +50,9 @@ def last_value(pattern: str, text: str) -> str | None:
     if own is not None and wide.start(1) < own.end(1):
         holds_it = wide.start(1) <= own.start(1) and own.end(1) <= wide.end(1)
         return wide[1] if holds_it else own[1]
-    # With no label, the form of the number is all that tells the wanted one from others.
-    labelled = re.search(r"[^\W\d]|[=:]", wide[0].replace(wide[1], "", 1))
-    if labelled or re.fullmatch(_NOT_FINITE, wide[1]):
+    # Unless the pattern spells out a label, only its form tells the wanted number from others.
+    if _words(wide[0].replace(wide[1], " ", 1)) & _words(_PATTERN_PART.sub(" ", pattern)):
+        return wide[1]
+    if re.fullmatch(_NOT_FINITE, wide[1]):
         return wide[1]
     return own and own[1]

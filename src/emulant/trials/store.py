@@ -10,6 +10,7 @@ import sqlite3
 import threading
 import time
 import warnings
+import weakref
 from collections.abc import Iterator, Mapping
 from pathlib import Path
 from typing import Any
@@ -44,6 +45,7 @@ class Store:
             self._connection = sqlite3.connect(
                 self.path or ":memory:", timeout=_TURN_SECONDS, isolation_level=None, check_same_thread=False
             )
+            weakref.finalize(self, self._connection.close)
         return self._connection
 
     def _execute(self, statement: str, *values: Any) -> sqlite3.Cursor:
