@@ -86,6 +86,15 @@ def test_nothing_typed_in_a_workbook_is_erased(file, edit):
     assert_kept(file, sheet)
 
 
+def test_a_formula_with_no_saved_value_is_named(file):
+    sheet = asked(file, "next.xlsx")
+    book = openpyxl.load_workbook(sheet)
+    book.active["D2"], book.active["D3"] = "=2*3", 7
+    book.save(sheet)
+    with pytest.warns(EmulantWarning, match="no saved value.* D2"):
+        assert Study(file).tell(sheet) == (1, 0, 0, 0, 2)
+
+
 def test_a_column_that_is_not_recorded_is_named(file):
     sheet = asked(file, "next.csv")
     sheet.write_text(EDITS["another header"](filled_in(sheet)), "utf-8")

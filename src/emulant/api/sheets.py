@@ -10,12 +10,13 @@ import unicodedata
 import warnings
 import zipfile
 from collections.abc import Iterator
+from itertools import chain
 from pathlib import Path
 from typing import Any
 
 from emulant.api.columns import where
 from emulant.api.telling import MARKS, Results, Teller, read_results
-from emulant.errors import EmulantError
+from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import MAX_BYTES, read_text
 from emulant.space.variables import Choice
 
@@ -78,13 +79,38 @@ def _lines(path: Path) -> Iterator[str]:
     if not zipfile.is_zipfile(path):
         yield from _SEPARATOR_HINT.sub("", read_text(path, MAX_BYTES)).split("\n")
         return
+    for row in _workbook_rows(path):
+        for cell in row:
+            if cell.data_type == "f" or cell.comment:
+                raise EmulantError(
+                    f"Cell {cell.coordinate} has a {'comment' if cell.comment else 'formula'}."
+                )
+        yield ", ".join(str(cell.value) for cell in row if cell.value is not None)
+
+
+def _workbook_rows(path: Path, *, saved_values: bool = False) -> list[tuple[Any, ...]]:
+    """Of every sheet, hidden ones included."""
     import openpyxl  # slow to import
 
-    for sheet in openpyxl.load_workbook(path).worksheets:
-        for row in sheet.iter_rows():
-            for cell in row:
-                if cell.data_type == "f" or cell.comment:
-                    raise EmulantError(
-                        f"Cell {cell.coordinate} has a {'comment' if cell.comment else 'formula'}."
-                    )
-            yield ", ".join(str(cell.value) for cell in row if cell.value is not None)
+    with path.open("rb") as file, warnings.catch_warnings(action="ignore"):  # about styles
+        book = openpyxl.load_workbook(file, data_only=saved_values)
+    return [row for sheet in book.worksheets for row in sheet.iter_rows()]
+
+
+def note_unsaved_formulas(path: Path) -> None:
+    """A program that does no arithmetic saves a formula without its value, and it then reads as empty."""
+    if path.suffix.lower() not in (".xlsx", ".xlsm") or not zipfile.is_zipfile(path):
+        return
+    pairs = zip(chain(*_workbook_rows(path)), chain(*_workbook_rows(path, saved_values=True)), strict=True)
+    # A formula that gave empty text has no value either, but its type is text.
+    cells = [
+        typed.coordinate
+        for typed, saved in pairs
+        if typed.data_type == "f" and saved.value is None and saved.data_type == "n"
+    ]
+    if cells:
+        message = (
+            f"{path}: Formulas with no saved value are taken as empty, as in {', '.join(cells[:5])}. Save the"
+            " file from a spreadsheet program, and tell it again."
+        )
+        warnings.warn(message, EmulantWarning, stacklevel=3)

@@ -17,7 +17,7 @@ from emulant.api.plan import Plan
 from emulant.api.plotting import Plottable
 from emulant.api.progress import progress_bar
 from emulant.api.resuming import adopt_simulator, round_waiting
-from emulant.api.sheets import untold
+from emulant.api.sheets import note_unsaved_formulas, untold
 from emulant.api.study_result import Review, StudyResult, accuracy_of, described, is_accurate
 from emulant.api.telling import Teller, Told, read_results
 from emulant.decide.memory import Memory, from_stored, to_stored
@@ -140,9 +140,10 @@ class Study(Plottable):
 
         A row with inputs but no trial number is imported as an earlier run. `replace` lets a result change.
         """
-        return Teller(self.plan, self._ledger, self._store, replace).record(
-            read_results(results, self.plan, decimal)
-        )
+        table = read_results(results, self.plan, decimal)
+        if isinstance(results, str | Path):
+            note_unsaved_formulas(Path(results))
+        return Teller(self.plan, self._ledger, self._store, replace).record(table)
 
     def untold(self, results: Any) -> str | None:
         """In words, something in a table or a file that the study does not keep. None if it keeps it all."""
