@@ -15,10 +15,12 @@ from emulant.cli.common import (
     keep_compilations,
     load_kind,
     quiet_notes,
+    read_to_annotate,
     show_fit,
     show_predictions,
     show_table,
 )
+from emulant.files.kinds import Kind
 
 PlantFile = Annotated[Path, typer.Argument(help="A plant from `emulant identify`.")]
 
@@ -28,7 +30,7 @@ def load_plant(path: Path) -> Any:
 
 
 def identify(
-    logs: Annotated[list[Path], typer.Argument(help="CSV, text or .xlsx logs, one for each recording.")],
+    logs: Annotated[list[Path], typer.Argument(help="Tables, one for each recording.")],
     inputs: Annotated[
         list[str] | None, typer.Option("--input", help="A column that drives the plant. Repeat for several.")
     ] = None,
@@ -47,7 +49,7 @@ def identify(
     as_json: AsJson = False,
 ) -> None:
     """Learn a plant's dynamics from its logs, and say how far to trust them."""
-    check_output(output, *logs)
+    check_output(output, *logs, kind=Kind.PLANT)
     keep_compilations()
     tables = [emulant.read_table(log, decimal=decimal) for log in logs]
     with quiet_notes():
@@ -76,11 +78,11 @@ def simulate(
     as_json: AsJson = False,
 ) -> None:
     """Run the plant free through a table, adding COL_mean, COL_sd, COL_low, COL_high and extrapolating."""
-    check_output(output, plant, table)
+    check_output(output, plant, table, kind=Kind.TABLE)
     keep_compilations()
-    show_predictions(
-        load_plant(plant).annotate(emulant.read_table(table, decimal=decimal), warmup), output, as_json
-    )
+    loaded = load_plant(plant)
+    rows = read_to_annotate(table, loaded.channels.names, [], decimal, output, as_json)
+    show_predictions(loaded.annotate(rows, warmup), output, as_json)
 
 
 def excite(
@@ -97,6 +99,6 @@ def excite(
     as_json: AsJson = False,
 ) -> None:
     """Propose bounded inputs for the next experiment, chosen to teach the model most."""
-    check_output(output, plant, task)
+    check_output(output, plant, task, kind=Kind.TABLE)
     keep_compilations()
     show_table(load_plant(plant).excite(steps, task, seed=seed), output, as_json, "signal")
