@@ -116,6 +116,14 @@ def test_a_renamed_output_is_noticed_and_keeps_its_results(file):
     assert Study(file).trials["mass"].count() == 1
 
 
+def test_one_column_never_serves_two_names():
+    study = Study(space={"t": (0, 9), "T": (0, 9)}, outputs={"y": {}, "y (max)": {}})
+    with pytest.raises(EmulantError, match="no column 't'"):
+        study.tell({"T": 1, "y": 2})
+    study.tell({"t (s)": 1, "T (K)": 2, "y (max)": 3})
+    np.testing.assert_equal(study.trials.iloc[0, 2:].to_numpy(float), [1, 2, np.nan, 3])
+
+
 def test_outputs_can_be_added_and_dropped(file):
     file.write_text(TWO + "z = {}")
     Study(file).tell(measured(Study(file).ask(2)).assign(z=1))

@@ -10,7 +10,7 @@ import numpy as np
 import pandas as pd
 
 from emulant.api.plan import Plan
-from emulant.api.study_space import match_columns
+from emulant.api.study_space import columns_found
 from emulant.decide.history import History
 from emulant.errors import EmulantError
 from emulant.space.variables import Choice, Fidelity, Variable
@@ -60,7 +60,7 @@ class Ledger:
                 for name, output in self._plan.settings.outputs.items()
                 if output.formerly in stored and name not in stored
             }
-            self._names[stored] = match_columns(self._plan.outputs, stored) | former
+            self._names[stored] = columns_found(self._plan.outputs, stored) | former
         return self._names[stored]
 
     def outputs(self, trial: Trial) -> dict[str, float]:

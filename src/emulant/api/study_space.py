@@ -12,6 +12,7 @@ import pandas as pd
 from emulant.api.columns import as_table, find_column, holds_labels, numbers, where
 from emulant.api.study_file import InputSettings, SpaceSettings, StudySettings
 from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.names import match_columns
 from emulant.files.settings import read_settings
 from emulant.files.tables import match_column, read_table
 from emulant.space.space import Space
@@ -73,11 +74,8 @@ def _spanning(cells: pd.Series) -> Variable:
     return (Integer if cells.dtype.kind in "iu" else Real)(float(values.min()), float(values.max()))
 
 
-def match_columns(names: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
-    """The column of each name that has one. A column that bears one name exactly serves no other."""
-    spare = [column for column in columns if column not in names]
-    found = {name: name if name in columns else match_column(name, spare) for name in names}
-    return {name: column for name, column in found.items() if column is not None}
+def columns_found(names: Sequence[str], columns: Sequence[str]) -> dict[str, str]:
+    return {name: column for name, column in match_columns(names, columns).items() if column is not None}
 
 
 def input_column(cells: pd.Series, part: Variable) -> np.ndarray:
@@ -94,13 +92,14 @@ def input_column(cells: pd.Series, part: Variable) -> np.ndarray:
 
 def input_numbers(table: pd.DataFrame, space: Space) -> np.ndarray:
     """An input that is held fixed may be left out."""
-    return np.column_stack(
-        [
-            (
-                np.full(len(table), part.held)
-                if part.held is not None and match_column(name, list(table.columns)) is None
-                else input_column(table[find_column(name, table)], part)
-            )
-            for name, part in space.variables.items()
-        ]
-    )
+    found = columns_found(list(space.variables), list(table.columns))
+    columns = []
+    for name, part in space.variables.items():
+        if name in found:
+            columns.append(input_column(table[found[name]], part))
+        elif part.held is not None:
+            columns.append(np.full(len(table), part.held))
+        else:
+            taken = find_column(name, table)  # which names the columns that there are, if none is like it
+            raise EmulantError(f"The table has no column {name!r}, as {taken!r} is another input. Add it.")
+    return np.column_stack(columns)

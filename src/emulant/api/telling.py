@@ -13,7 +13,7 @@ import pandas as pd
 from emulant.api.columns import as_table, find_column, numbers, where
 from emulant.api.ledger import Ledger
 from emulant.api.plan import RESERVED, Plan
-from emulant.api.study_space import input_column, input_numbers, match_columns
+from emulant.api.study_space import columns_found, input_column, input_numbers
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import read_table
 from emulant.space.variables import ROUNDING, Choice
@@ -62,7 +62,7 @@ def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
         given = pd.DataFrame([given] if isinstance(given, pd.Series) else given)
     table = as_table(given, "The results", "x")[0]
     table = table.reset_index() if table.index.name == "trial" and "trial" not in table else table
-    found = match_columns([*RESERVED, *plan.space.variables, *plan.outputs], list(table.columns))
+    found = columns_found([*RESERVED, *plan.space.variables, *plan.outputs], list(table.columns))
     unused = [name for name in table.columns if name not in found.values() and _has_entries(table[name])]
     if unused:
         warnings.warn(_unused_note(unused, found, plan), EmulantWarning, stacklevel=3)

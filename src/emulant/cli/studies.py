@@ -21,6 +21,7 @@ from emulant.cli.common import (
 )
 from emulant.errors import EmulantError
 from emulant.files.atomic import write_atomically
+from emulant.files.kinds import Kind
 
 StudyFile = Annotated[Path, typer.Argument(help="The study's TOML file.")]
 ModelOutput = Annotated[
@@ -28,11 +29,11 @@ ModelOutput = Annotated[
 ]
 
 
-def _open(study: Path, output: Path | None = None) -> "emulant.Study":
+def _open(study: Path, output: Path | None = None, kind: Kind = Kind.TABLE) -> "emulant.Study":
     keep_compilations()
     opened = emulant.Study(study)
     pool = opened.plan.settings.pool
-    check_output(output, study, study.with_suffix(".db"), pool and study.parent / pool)
+    check_output(output, study, study.with_suffix(".db"), pool and study.parent / pool, kind=kind)
     return opened
 
 
@@ -41,7 +42,7 @@ def _open_to_save(study: Path, output: Path | None) -> "emulant.Study":
         raise EmulantError(
             "Here -o saves the study's emulator, so end its name in .emu. For a table, use `emulant trials`."
         )
-    return _open(study, output)
+    return _open(study, output, Kind.MODEL)
 
 
 def _show(study: "emulant.Study", result: Any, output: Path | None, as_json: bool) -> None:

@@ -72,11 +72,13 @@ class Reader(NamedTuple):
 
     def _structured(self, path: Path, text: str) -> dict[str, Any]:
         if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
-            from emulant.files.tables import match_column, read_table  # pandas is slow to import
+            from emulant.files.names import match_columns  # pandas is slow to import
+            from emulant.files.tables import read_table
 
             table = read_table(path)
             row = {str(name): cells.iloc[-1] for name, cells in table.items() if len(cells)}
-            return row | {name: row[found] for name in self.names if (found := match_column(name, list(row)))}
+            columns = match_columns(self.names, list(row))
+            return row | {name: row[column] for name, column in columns.items() if column}
         found = parse_json(text if path.suffix.lower() == ".json" else last_line(text))
         if isinstance(found, str | bool) and len(self.names) == 1:
             return {self.names[0]: found}
