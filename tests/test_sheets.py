@@ -45,7 +45,7 @@ def assert_kept(file, sheet):
         Study(file).tell(sheet)
     content, count = sheet.read_bytes(), len(Study(file).trials)
     for write in (studies.ask, studies.trials):
-        with pytest.raises(EmulantError, match="would be (erased|overwritten)"):
+        with pytest.raises(EmulantError, match=r"would be (erased|overwritten)"):
             write(file, output=sheet)
     assert (sheet.read_bytes(), len(Study(file).trials)) == (content, count)
 
