@@ -17,6 +17,7 @@ from emulant.cli.common import (
     print_json,
 )
 from emulant.errors import EmulantError
+from emulant.files.kinds import Kind
 
 Emulated = Annotated[Path, typer.Argument(help="A model's .emu file, or a study's TOML file.")]
 SpaceFile = Annotated[
@@ -111,12 +112,13 @@ def calibrate(
     as_json: AsJson = False,
 ) -> None:
     """Find the model's inputs that the measurements lack. -o saves the draws."""
-    check_output(output, file, measurements, space)
+    check_output(output, file, measurements, space, kind=Kind.TABLE)
     model, priors = _open(file, space)
+    from emulant.api.measurements import read_measurements
     from emulant.files.tables import write_table
 
     table, sds = (
-        emulant.read_table(measurements, decimal=decimal),
+        read_measurements(measurements, model, decimal),
         dict(_pairs("--noise", noise, model.outputs)),
     )
     result: Any
