@@ -18,12 +18,12 @@ _SEPARATORS = ("\t", ";", "|", ",", _WIDE_GAPS, _SPACES)  # the earlier wins a t
 COMMENT_MARK = re.compile(r"#+|%+|//")
 _COMMENT = re.compile(rf"(?:{COMMENT_MARK.pattern})(\s|$)")
 _REMARK = re.compile(r"(?<=\d)\s+# .*")  # after a row's last number
-_NO_UNIT = MISSING | {"-", "–", "1"}
+_NO_UNIT = MISSING | {"-", "–", "1", "none", "None"}
 _BRACKETED = re.compile(r"\[.*\]|\(.*\)")
 _UNIT = re.compile(r"(?:1 ?/|10\^|[^\d\s<>~+\-−.#?]).{0,24}")
 # What people and programs put in place of a result. A first run that failed is not a row of units.
 NO_RESULT = re.compile(
-    r"\b(fail\w*|err|error|lost|missing|none|pending|tbd|crash\w*|time[d ]*out|diverged|skipped|aborted)\b",
+    r"\b(fail\w*|err|error|lost|missing|pending|tbd|crash\w*|time[d ]*out|diverged|skipped|aborted)\b",
     re.IGNORECASE,
 )
 _MOST_UNIT_ROWS = 2
@@ -54,7 +54,7 @@ def shape(cell: str) -> str:
 def split_lines(lines: Iterable[str], separator: str, *, skip: int = 0, strict: bool = True) -> Iterator[Row]:
     lines = islice(lines, skip, None)
     if " " in separator:
-        lines = (_REMARK.sub("", line) if "#" in line[1:] else line for line in lines)
+        lines = (_without_remark(line) if "#" in line else line for line in lines)
     if separator == _WIDE_GAPS:
         lines, separator = (re.sub(r"\s{2,}|\t", "\t", line.strip()) for line in lines), "\t"
     elif separator == _SPACES:
@@ -69,6 +69,11 @@ def split_lines(lines: Iterable[str], separator: str, *, skip: int = 0, strict: 
         raise EmulantError(
             f"Line {line} cannot be split into cells ({error}). Look for a stray quotation mark."
         ) from error
+
+
+def _without_remark(line: str) -> str:
+    """A comment's words are split like cells, so a lone quotation mark among them must not open one."""
+    return line.replace('"', "") if line.count('"') % 2 and _COMMENT.match(line) else _REMARK.sub("", line)
 
 
 def find_layout(lines: list[str]) -> tuple[str, Header]:

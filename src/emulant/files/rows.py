@@ -117,6 +117,9 @@ def _batches(rows: Iterator[Row], header: Header, width: int, footer: list[int])
 def _is_prose(row: Row, header: Header, width: int) -> bool:
     """Whether the row opens with words unlike those of the data, and does not go on as a run does."""
     first = next(cell.strip() for cell in row.cells if cell.strip())
+    words = sum(is_word(cell.strip()) for cell in row.cells)
+    if not _fits(row, width) and words > max(len(row.cells) / 2, width - len(header.numeric) + 1):
+        return True
     if not is_word(first) or shape(first) in header.shapes:
         return False
     if not _fits(row, width):

@@ -50,6 +50,9 @@ _STATISTICS: dict[str, tuple[Statistic, ...]] = {
     r"range": (lambda values: np.nanmax(values, axis=0) - np.nanmin(values, axis=0),),
     r"count": (_count,),
 }
+# These name a statistic only in a closing block that has one of the others too.
+_LESSER_NAME = re.compile(r"n|cv\b.*|rsd\b.*|\d+ ?%.*|q[1-3]|iqr|mode|skew\w*|kurt\w*", re.IGNORECASE)
+_LEVEL = re.compile(r"\b(mean|median|average|min|max)", re.IGNORECASE)  # which a run may be named after
 _NAMED = {re.compile(rf"\b({words})\b", re.IGNORECASE): found for words, found in _STATISTICS.items()}
 _ANY_NAME = re.compile(rf"\b({'|'.join(_STATISTICS)})\b", re.IGNORECASE)
 
@@ -65,7 +68,7 @@ def summary_rows(table: pd.DataFrame, *, bare: bool = True) -> np.ndarray:
         column.iloc[-_SEARCHED_ROWS:].to_numpy() for _, column in table.items() if column.dtype.kind == "O"
     ]
     offset = max(len(table) - _SEARCHED_ROWS, 0)
-    names = {offset + row: cell for column in texts for row, cell in enumerate(column) if _is_name(cell)}
+    names = {offset + row: name for column in texts for row, name in _names(column).items()}
     runs = np.ones(len(table), bool)
     runs[list(names)] = False
     if runs.sum() < 2:
@@ -76,30 +79,43 @@ def summary_rows(table: pd.DataFrame, *, bare: bool = True) -> np.ndarray:
         return any(_is_odd_one_out(column[row - offset], column[others]) for column in texts)
 
     if not names:
-        if len(table) > _FEWEST_RUNS and (bare or texts):
-            found[-1] = _is_unnamed_summary(table, is_foreign(len(table) - 1), bare)
+        if len(table) > _FEWEST_RUNS:
+            unlabelled = bare and np.flatnonzero(table.iloc[:, 0].isna()).tolist() == [len(table) - 1]
+            found[-1] = _is_unnamed_summary(table, unlabelled or is_foreign(len(table) - 1), bare)
         return found
     values, counts = _numbers(table), Counter(names.values())
     first_run, last_run = np.flatnonzero(runs)[[0, -1]]
+    # One material may be called Total, but hardly the last two Total and Average.
+    closing = [name for row, name in names.items() if row > last_run and counts[name] == 1]
+    block = len(closing) > 1 and not all(map(_LEVEL.search, closing))
     overall = _Figures(values[runs])
     group, start = overall, 0
     for row, name in sorted(names.items()):
         statistics = [each for words, some in _NAMED.items() if words.search(name) for each in some]
+        statistics = statistics or [_count]
         if row and runs[row - 1]:
             group, start = _Figures(values[start:row][runs[start:row]]), row  # which a subtotal would cover
         borne_out = any(figures.share(values[row], statistics) == 1 for figures in (group, overall))
         if row > last_run:
             # Most of a run's numbers are never sums by chance.
             adds_up = counts[name] == 1 and _sum in statistics and overall.share(values[row], [_sum]) > 0.5
-            found[row] = borne_out or adds_up or found[row - 1] or is_foreign(row)
+            found[row] = (
+                borne_out or adds_up or (block and name in closing) or found[row - 1] or is_foreign(row)
+            )
         elif borne_out:
             # A lone "mean" between "low" and "high" is a case of its own.
             found[row] = row < first_run or counts[name] > 1 or _sum in statistics or is_foreign(row)
     return found
 
 
-def _is_name(cell: object) -> bool:
-    return isinstance(cell, str) and _ANY_NAME.search(cell) is not None
+def _names(column: np.ndarray) -> dict[int, str]:
+    """By row, the cells that name a statistic."""
+    names = {row: cell for row, cell in enumerate(column) if isinstance(cell, str) and _ANY_NAME.search(cell)}
+    start = len(column)
+    while start and (start - 1 in names or _LESSER_NAME.fullmatch(str(column[start - 1]))):
+        start -= 1
+    closing = range(start, len(column))
+    return names | {row: column[row] for row in closing} if names.keys() & closing else names
 
 
 def _is_odd_one_out(cell: object, others: np.ndarray) -> bool:
