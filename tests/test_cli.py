@@ -9,6 +9,7 @@ import numpy as np
 import pandas as pd
 import pytest
 from commands import command
+from plants import resting_angle
 
 import emulant
 
@@ -27,7 +28,9 @@ def test_the_main_job_swings_the_pendulum_up(tmp_path):
     assert (
         len(report["trials"]) == 5 and "trial 5/5" in result.stderr and "100 more episodes" in result.stderr
     )
+    assert report["trusted"] and [path.name for path in tmp_path.iterdir()] == ["policy.emu"]
     policy = emulant.load(tmp_path / "policy.emu")
+    assert resting_angle(policy) < 1
     assert policy([1.0, 0.0, 1.0])[0] < 0 < policy([1.0, 0.0, -1.0])[0]  # it brakes at the top
 
 

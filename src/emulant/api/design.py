@@ -22,7 +22,7 @@ from emulant.dynamics.coordinates import Coordinates
 from emulant.errors import EmulantError, EmulantWarning
 from emulant.files.tables import match_column
 
-_USUALLY_SETTLED = 0.8
+_USUALLY_SETTLED, _MOSTLY_OUTSIDE = 0.8, 0.5
 
 
 @dataclasses.dataclass(frozen=True, repr=False)
@@ -136,6 +136,8 @@ def design_controller(
 def _reasons(plant: PlantModel, design: Design) -> tuple[str, ...]:
     """The controller has never run on the plant, so it is no better than its model."""
     reasons = model_reasons(design.assessment, allowed=0.0)
+    if (outside := design.assessment.outside_share) > _MOSTLY_OUTSIDE:
+        reasons.append(f"{outside:.0%} of its path lies outside the logs, where the model is guessing.")
     if design.settled_share < _USUALLY_SETTLED:
         reasons.append(f"The reference is reached in only {design.settled_share:.0%} of simulated cases.")
     # An input of unknown effect is never moved, so it does not count here.

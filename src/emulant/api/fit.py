@@ -7,7 +7,7 @@ from typing import Any
 import numpy as np
 import pandas as pd
 
-from emulant.api.checks import check_count
+from emulant.api.checks import check_choice, check_count
 from emulant.api.columns import (
     Schema,
     as_table,
@@ -25,6 +25,9 @@ from emulant.core.emulator import Moments
 from emulant.core.transforms import varies
 from emulant.errors import EmulantError
 from emulant.gp.kernels import Kernel
+from emulant.gp.outliers import GrossError
+
+_EXAMINED_COLUMNS = 3
 
 
 def fit(
@@ -38,6 +41,7 @@ def fit(
     basis: bool | None = None,
     mean: str | Callable[[Any], Any] = "constant",
     warp: bool = True,
+    outliers: str = "auto",
     inputs: Sequence[str] | None = None,
     categorical: Sequence[str | int] = (),
     inducing: int = 512,
@@ -62,6 +66,8 @@ def fit(
         mean: What predictions return to away from the data: "constant", "linear", or a function of one
             row of inputs, written with jax.numpy, that gives that row's outputs.
         warp: Whether an output may be transformed towards its logarithm, where the evidence favours that.
+        outliers: "auto" leaves out gross errors, such as a mistyped value, and names them; "keep" fits
+            every row.
         inputs: The columns of X to use. By default all are, except counters such as `run`.
         categorical: Columns whose numbers are labels, by name or position.
         inducing: The most inducing points of a sparse model.
@@ -70,6 +76,7 @@ def fit(
     """
     check_count("inducing", inducing)
     check_count("seed", seed, least=0)
+    check_choice("outliers", outliers, ("auto", "keep"))
     check_pairing(X, y)
     notes: list[str] = []
     X, y, fidelity = without_summaries(X, y, fidelity, notes)
@@ -83,7 +90,9 @@ def fit(
         if not moves
     ]
     chosen = None if kernel == "auto" else on_expanded_columns(parse_kernel(kernel), schema)
-    fitter = OutputFitter(x, index, levels, model, chosen, likelihood, mean, warp, inducing, seed, notes)
+    fitter = OutputFitter(
+        x, index, levels, model, chosen, likelihood, mean, warp, inducing, seed, outliers == "auto", notes
+    )
     shared = _shared_basis(values, basis, fitter)
     row_word = "line" if index.name == "line" else "row"
     if shared is not None:
@@ -126,12 +135,39 @@ def _shared_basis(values: np.ndarray, wanted: bool | None, fitter: OutputFitter)
     return basis if wanted or basis.suits(values) else None
 
 
+def _gross_cells(values: np.ndarray, fitter: OutputFitter) -> dict[int, list[GrossError]]:
+    """By column, for curves. Only the columns with the most extreme values are examined."""
+    distances = np.abs(values - np.median(values, axis=0))
+    if len(values) < 2:
+        return {}
+    second, first = np.sort(distances, axis=0)[-2:]
+    extreme, worst_rows = np.flatnonzero((first > 2 * second) & (second > 0)), distances.argmax(axis=0)
+    found, rows = {}, np.arange(len(values))
+    for column in extreme[np.argsort(second[extreme] / first[extreme])][:_EXAMINED_COLUMNS]:
+        # A front that only one run reaches is extreme all along a stretch of its curve. A typo is not.
+        alone = np.sum(worst_rows[extreme] == worst_rows[column]) == 1
+        errors = [
+            error
+            for error in fitter.gross_errors(rows, values[:, column])
+            if error.certain and (alone or error.slip)
+        ]
+        if errors:
+            found[int(column)] = errors
+            rows = np.setdiff1d(rows, [error.row for error in errors])
+    return found
+
+
 def _field_model(
     schema: Schema, values: np.ndarray, basis: Basis, fitter: OutputFitter, row_word: str
 ) -> Model:
     """Components are added until what is left is slight beside the errors in those so far."""
-    scores, parts, error = basis.scores(values), [], 0.0
-    quiet = dataclasses.replace(fitter, warp=False, notes=[])
+    left_out = _gross_cells(values, fitter) if fitter.screen else {}
+    sound = np.ones(len(values), bool)
+    sound[[error.row for errors in left_out.values() for error in errors]] = False
+    if left_out:
+        basis = Basis.of(values[sound])
+    scores, parts, error = basis.scores(values[sound]), [], 0.0
+    quiet = dataclasses.replace(fitter.take(sound), warp=False, screen=False, notes=[])
     for position in range(min(scores.shape[1], MOST_COMPONENTS)):
         parts.append(quiet.fit(f"component {position + 1}", scores, position))
         error += parts[-1].verdict.rmse ** 2
@@ -140,12 +176,16 @@ def _field_model(
     emulators, supports, verdicts, held_out = zip(*parts, strict=True)
     names = tuple(verdict.name for verdict in verdicts)
     inner = dataclasses.replace(schema, outputs=names, flat_output=False, pandas_output=False)
-    basis = basis.cut(len(parts), values)
+    basis = basis.cut(len(parts), values[sound])
     table: pd.DataFrame = pd.concat(held_out, axis=1, join="inner")
     rows, words = table.index.to_numpy(), f"{len(parts)} shared components; the first: {verdicts[0].model}"
     moments = Moments(*(table[[field]].to_numpy() for field in Moments._fields))
     outputs = basis.verdicts(
-        schema.outputs, words, verdicts[0].method, moments, values[rows], fitter.index[rows]
+        schema.outputs, words, verdicts[0].method, moments, values[sound][rows], quiet.index[rows]
+    )
+    outputs = tuple(
+        fitter.reporting(output, values[:, column], left_out[column]) if column in left_out else output
+        for column, output in enumerate(outputs)
     )
     verdict = TableVerdict(
         outputs, (*fitter.notes, *(note for note in quiet.notes if repr(names[0]) in note)), row_word

@@ -223,4 +223,4 @@ class Model(Saveable, Plottable):
         return tuple(verdicts)
 
     def __repr__(self) -> str:
-        return f"Model of {', '.join(self.outputs)} from {', '.join(self.inputs)}\n{self.verdict}"
+        return f"{self.verdict}\nModel of {', '.join(self.outputs)} from {', '.join(self.inputs)}"

@@ -9,7 +9,7 @@ import pandas as pd
 
 from emulant.api.checks import check_choice, check_traceable
 from emulant.api.support import Support
-from emulant.api.verdict import OutputVerdict
+from emulant.api.verdict import OutputVerdict, row_labels
 from emulant.core.transforms import PriorMean, Transformed, varies
 from emulant.errors import EmulantError
 from emulant.gp.family import KINDS, fit_bayesian, fit_deep, fit_svgp
@@ -17,9 +17,12 @@ from emulant.gp.fidelity import FORMS, fit_fidelities
 from emulant.gp.fitting import Fit, fit_gp
 from emulant.gp.kernels import Kernel
 from emulant.gp.likelihoods import LIKELIHOODS
+from emulant.gp.outliers import GrossError, gross_errors
 
 _MOST_EXACT_ROWS, _MOST_SPARSE_ROWS = 10_000, 100_000
 _MOST_LEVELS = 10
+_SCREENINGS = 3  # a huge error can hide a smaller one
+_NOTED_ROWS = 5
 
 
 class FittedOutput(NamedTuple):
@@ -41,6 +44,7 @@ class OutputFitter:
     warp: bool
     inducing: int
     seed: int
+    screen: bool  # whether gross errors are left out
     notes: list[str]
 
     def __post_init__(self) -> None:
@@ -56,6 +60,10 @@ class OutputFitter:
                 " it an input."
             )
 
+    def take(self, rows: np.ndarray) -> "OutputFitter":
+        levels = None if self.levels is None else self.levels[rows]
+        return dataclasses.replace(self, x=self.x[rows], index=self.index[rows], levels=levels)
+
     def fit(self, name: str, values: np.ndarray, position: int) -> FittedOutput:
         y = values[:, position]
         if self.likelihood == "bernoulli" and (
@@ -67,13 +75,9 @@ class OutputFitter:
         keys = self.x if self.levels is None else np.column_stack([self.x, self.levels])
         rows = _usable_rows(name, keys, y, self.notes, merge=self.likelihood != "bernoulli")
         prior_mean = PriorMean(self.mean, position) if callable(self.mean) else None
-        if prior_mean is not None:
-            y = y - _checked_mean(prior_mean, self.x, values.shape[1])
-        rows, fitted = (
-            (rows, self._single(rows, y))
-            if self.levels is None
-            else self._levelled(name, rows, y, self.levels)
-        )
+        shift = 0.0 if prior_mean is None else _checked_mean(prior_mean, self.x, values.shape[1])
+        rows, fitted, left_out = self._screened(name, rows, y, shift)
+        y = y - shift
         emulator, order = fitted.emulator, np.argsort(fitted.rows)
         judged, held_out = (
             rows[fitted.rows[order]],
@@ -87,12 +91,78 @@ class OutputFitter:
         verdict = OutputVerdict.of(
             name, words, fitted.method, emulator.output, held_out, y[judged], self.index[judged]
         )
+        verdict = self.reporting(verdict, values[:, position], left_out)
         physical = emulator.output.moments(held_out)
         return FittedOutput(
             Transformed(emulator.latent, emulator.inputs, emulator.output, prior_mean),
             Support.of(self.x[rows], y[rows if self.levels is None else judged], np.sqrt(physical.variance)),
             verdict,
             pd.DataFrame(np.column_stack(physical), judged, physical._fields),
+        )
+
+    def _screened(
+        self, name: str, rows: np.ndarray, y: np.ndarray, shift: np.ndarray | float
+    ) -> tuple[np.ndarray, Fit, list[GrossError]]:
+        """The rows that were used, their fit, and the gross errors that were left out."""
+        left_out, target = list[GrossError](), y - shift
+        for screening in range(_SCREENINGS + 1):
+            if self.levels is None:
+                used, fitted = rows, self._single(rows, target)
+            else:
+                used, fitted = self._levelled(name, rows, target, self.levels)
+            if screening == _SCREENINGS or not self.screen or self.likelihood == "bernoulli":
+                break
+            judged, errors = used[fitted.rows], np.full(len(y), np.nan)
+            errors[judged] = target[judged] - fitted.emulator.output.to_physical(fitted.held_out.mean)
+            if not (found := self.gross_errors(rows, y, errors)):
+                break
+            left_out += found
+            rows = np.setdiff1d(rows, [error.row for error in found])
+        if len(used) < len(rows):
+            self.notes.append(
+                f"The cheaper runs did not help with {name!r}, so its {len(used):,} costly ones are used"
+                f" alone."
+            )
+        return used, fitted, left_out
+
+    def gross_errors(
+        self, rows: np.ndarray, y: np.ndarray, errors: np.ndarray | None = None
+    ) -> list[GrossError]:
+        """Within each fidelity. `errors` are held-out ones, and NaN for rows that have none."""
+        found = []
+        levels = np.zeros(len(rows)) if self.levels is None else self.levels[rows]
+        for level in (rows[levels == value] for value in np.unique(levels)):
+            known = errors is not None and not np.isnan(errors[level]).any()
+            hints = errors[level] if errors is not None and known else y[level] - np.median(y[level])
+            found += [
+                error._replace(row=int(level[error.row]))
+                for error in gross_errors(self.x[level], y[level], hints, self.kernel, self.warp)
+            ]
+        return found
+
+    def reporting(self, verdict: OutputVerdict, y: np.ndarray, left_out: list[GrossError]) -> OutputVerdict:
+        """The verdict with the rows that were left out, each of which also gets a note."""
+        labels = row_labels(self.index[[error.row for error in left_out]])
+        row_word = "Line" if self.index.name == "line" else "Row"
+        for label, error in list(zip(labels, left_out, strict=True))[:_NOTED_ROWS]:
+            slip = (
+                ""
+                if error.slip is None
+                else ": its sign may be wrong"
+                if error.slip < 0
+                else f": it may be {error.slip:g} times the true value"
+            )
+            self.notes.append(
+                f"{row_word} {label} is left out as a gross error. Its {verdict.name!r} is"
+                f" {y[error.row]:.6g}, and the other rows point to {error.expected:.3g}{slip}."
+            )
+        if len(left_out) > _NOTED_ROWS:
+            self.notes.append(
+                f"In all, {len(left_out)} values of {verdict.name!r} are left out as gross errors."
+            )
+        unexplained = tuple(label for label, error in zip(labels, left_out, strict=True) if not error.certain)
+        return dataclasses.replace(
+            verdict, outliers=labels + verdict.outliers, left_out=labels, unexplained=unexplained
         )
 
     def _single(self, rows: np.ndarray, y: np.ndarray) -> Fit:
@@ -123,10 +193,6 @@ class OutputFitter:
             )
         fitted = fit_fidelities(self.x[rows], y[rows], levels[rows], self.model, self.kernel, self.seed)
         if fitted is None:
-            self.notes.append(
-                f"The cheaper runs did not help with {name!r}, so its {len(top):,} costly ones are used"
-                " alone."
-            )
             return top, self._single(top, y)
         return rows, fitted._replace(
             words=fitted.words + "; the cheaper runs helped" * (self.model == "auto")

@@ -177,4 +177,4 @@ class PlantModel(Saveable, Plottable):
         )
 
     def __repr__(self) -> str:
-        return f"Dynamics of {', '.join(self.outputs)} from {', '.join(self.inputs)}\n{self.verdict}"
+        return f"{self.verdict}\nDynamics of {', '.join(self.outputs)} from {', '.join(self.inputs)}"

@@ -284,8 +284,14 @@ class Study(Plottable):
         ]
         if any(map(any, bends)):  # a bend of that strength is the logarithm
             options.setdefault("kernel", Bent(Layered(), np.concatenate(bends)))
+        options.setdefault("inputs", list(variables))
         table = table.set_index("trial")
-        return fit(table[list(variables)], table[list(self.plan.outputs)], categorical=labels, **options)
+        return fit(
+            table[list(variables)],
+            table[list(self.plan.outputs)],
+            categorical=labels,
+            **options,
+        )
 
     def __repr__(self) -> str:
         return f"Study of {', '.join(self.plan.outputs)} over {', '.join(self.space.variables)}"

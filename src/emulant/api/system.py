@@ -204,6 +204,7 @@ class System(Model):
                 inputs,
                 missed,
                 warp=False,
+                inputs=list(inputs),
                 categorical=[column.name for column in labels if column.name in inputs],
                 seed=seed,
                 verbose=False,

@@ -28,6 +28,10 @@ def grade(relative_rmse: float) -> str:
     return next((word for limit, word in grades if relative_rmse < limit), "little better than the average")
 
 
+def row_labels(labels: pd.Index) -> tuple[int | str, ...]:
+    return tuple(int(label) if isinstance(label, int | np.integer) else str(label) for label in labels)
+
+
 def accuracy_reasons(name: str, relative_rmse: float, coverage: float, covers: bool) -> list[str]:
     """Why not to trust one output of a model or a plant."""
     reasons = []
@@ -54,6 +58,8 @@ class OutputVerdict:
     outliers: tuple[int | str, ...]  # labels of the rows that the model cannot explain, worst first
     # For charts, a sample of the rows: observed, mean, sd, and how many sds apart. None in older files.
     points: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
+    left_out: tuple[int | str, ...] = ()  # those of the outliers that are gross errors, and were not fitted
+    unexplained: tuple[int | str, ...] = ()  # those of them that may yet be real
 
     @classmethod
     def of(
@@ -72,10 +78,7 @@ class OutputVerdict:
         scores = output.surprise(y, latent)
         # Of tables that the model describes rightly, one in a hundred has a row this far out.
         far = np.flatnonzero(scores > ndtri(1 - 0.005 / len(y)))
-        outliers = tuple(
-            int(label) if isinstance(label, int | np.integer) else str(label)
-            for label in labels[far[np.argsort(-scores[far])]]
-        )
+        outliers = row_labels(labels[far[np.argsort(-scores[far])]])
         rmse = float(np.sqrt(np.mean((physical.mean - y) ** 2)))
         relative = rmse / y.std() if y.std() > 1e-12 * np.abs(y).max() else _CONSTANT
         return cls(
@@ -111,10 +114,20 @@ class OutputVerdict:
                 f"{self.name} was checked on too few rows to judge: {self.rows}, where {_FEWEST_ROWS} are"
                 f" needed."
             ]
-        return accuracy_reasons(self.name, self.relative_rmse, self.coverage, self._covers)
+        reasons = accuracy_reasons(self.name, self.relative_rmse, self.coverage, self._covers)
+        if self.unexplained:
+            reasons.append(
+                f"The model of {self.name} leaves out an outlier ({', '.join(map(str, self.unexplained))})"
+                f" that may be a real feature. Check it: then remove it, or keep it with outliers='keep'"
+                f" (--outliers keep)."
+            )
+        return reasons
 
     def describe(self, row_word: str) -> str:
-        listed = ", ".join(map(str, self.outliers[:_LISTED_ROWS])) or "none"
+        shown = (
+            f"{row} (left out)" if row in self.left_out else str(row) for row in self.outliers[:_LISTED_ROWS]
+        )
+        listed = ", ".join(shown) or "none"
         more = f" and {len(self.outliers) - _LISTED_ROWS} more" * (len(self.outliers) > _LISTED_ROWS)
         return (
             f"{self.name}: {self.judgement}\n"

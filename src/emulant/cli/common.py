@@ -89,8 +89,8 @@ def show_fit(fitted: Any, output: Path | None, word: str, as_json: bool, **names
     if as_json:
         print_json(
             {
-                **(names or {"inputs": fitted.inputs}),
                 **fitted.verdict.to_dict(),
+                **(names or {"inputs": fitted.inputs}),
                 "file": output and str(output),
             }
         )

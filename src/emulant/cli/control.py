@@ -24,6 +24,7 @@ from emulant.cli.common import (
 )
 from emulant.cli.logs import load_plant
 from emulant.errors import EmulantError
+from emulant.files.kinds import Kind
 
 _EPISODES = 10
 _DESIGN_OPTIONS = ("env_id", "task", "previous", "output", "seed", "as_json")
@@ -119,7 +120,7 @@ def control(
         raise EmulantError(
             "Name one plant: a Gymnasium id, such as Pendulum-v1, or --factory module:callable."
         )
-    check_output(output, resume)
+    check_output(output, resume, kind=Kind.POLICY)
     keep_compilations()
     from emulant.api.task import make_environment
     from emulant.control.signals import exit_on_signals
@@ -197,7 +198,7 @@ def _design(
                 f"{option.opts[0]} is for learning from trials. On an identified plant, the task file holds"
                 " the settings."
             )
-    check_output(output, Path(plant), task)
+    check_output(output, Path(plant), task, kind=Kind.POLICY)
     keep_compilations()
     policy = emulant.design_controller(
         load_plant(Path(plant)), task, previous=emulant.load(previous) if previous else None, seed=seed

@@ -10,6 +10,7 @@ import typer
 
 import emulant
 from emulant.cli.common import AsJson, Seed, check_output, keep_compilations, print_json, quiet_notes
+from emulant.files.kinds import Kind
 
 _DEMOS = ("mountain-car", "supply-chain")
 
@@ -23,7 +24,7 @@ def demo(
     as_json: AsJson = False,
 ) -> None:
     """Run a worked example."""
-    check_output(output)
+    check_output(output, kind=Kind.REPORT)
     keep_compilations()
     from emulant.api.checks import check_choice
 

@@ -51,6 +51,9 @@ def fit(
     likelihood: Annotated[
         str, typer.Option(help="gaussian, student, bernoulli or heteroscedastic.")
     ] = "gaussian",
+    outliers: Annotated[
+        str, typer.Option(help="auto leaves out gross errors, and names them; or keep.")
+    ] = "auto",
     decimal: Decimal = None,
     seed: Seed = 0,
     as_json: AsJson = False,
@@ -74,6 +77,7 @@ def fit(
             model=model,
             fidelity=level,
             likelihood=likelihood,
+            outliers=outliers,
             inputs=[name for name in chosen if name != level] if inputs else None,
             categorical=categorical or (),
             seed=seed,

@@ -15,7 +15,6 @@ from emulant.dynamics.interface import Trajectory
 _PARTICLES = 128
 # Of the gain over doing nothing. One more swing on the way to a target can cost a quarter of it.
 _LARGEST_SHORTFALL = 1 / 3
-_MOSTLY_OUTSIDE = 0.5
 _UNSTABLE_RADIUS = 1.01  # an integrator's pole is found only to within this
 _NO_GAIN = "The model expects it to do no better than doing nothing."
 
@@ -40,10 +39,6 @@ def model_reasons(assessment: Assessment, allowed: float) -> list[str]:
         )
     if assessment.poles is not None and abs(assessment.poles[0]) > _UNSTABLE_RADIUS:
         reasons.append("The model finds it unstable where it comes to rest.")
-    if assessment.outside_share > _MOSTLY_OUTSIDE:
-        reasons.append(
-            f"{assessment.outside_share:.0%} of its path lies outside the data, where the model is guessing."
-        )
     return reasons + _limit_reasons(assessment)
 
 
@@ -136,11 +131,10 @@ def _shortfall(
 
 
 def _no_better_than_random(problem: Problem, tests: list[Trajectory], exploring: Trajectory) -> bool:
-    """An exploration that the plant ended is no yardstick: its length alone may decide its return."""
-    if exploring.terminated or any(test.terminated for test in tests):
-        return False
+    if any(path.terminated for path in (exploring, *tests)):
+        # An episode's length may then decide its return, so only reaching a goal is compared.
+        reached = real_performance(problem, [exploring, *tests]).reached_goal
+        return bool(reached[0] and not reached[1:].any())
     length = min(len(path.rewards) for path in (exploring, *tests))
-    random, learned = (
-        real_performance(problem, [path.first(length) for path in paths]) for paths in ([exploring], tests)
-    )
-    return bool(learned.cost.mean() >= random.cost.mean())
+    random, *learned = real_performance(problem, [path.first(length) for path in (exploring, *tests)]).cost
+    return bool(np.mean(learned) >= random)

@@ -210,6 +210,7 @@ class Pilco(Designer):
     kind: Any
     _incumbent: Trainable | None = None
     _state_size: int = 0
+    trims: bool = True  # a loop with an integrator needs no trimming
 
     def __call__(
         self, problem: Problem, rng: np.random.Generator, final: bool, advance: Callable[[float], None]
@@ -239,7 +240,7 @@ class Pilco(Designer):
                 before = leaders[0].score
                 leaders = race.leaders([entry.policy for entry in leaders], rates, leaders[:1])
             best = leaders[0].policy
-            if final and problem.length > problem.horizon:
+            if final and self.trims and problem.length > problem.horizon:
                 best = race.trimmed(best)
         finally:
             race.stopped = True  # so that Ctrl-C does not wait for the searches to finish

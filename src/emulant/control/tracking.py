@@ -197,7 +197,10 @@ class Tracking:
     def design(self, previous: Regulator | None, advance: Callable[[float], None]) -> Design:
         goal, problem = self._goal, self._problem
         search = Pilco(
-            goal.law, None if previous is None else self._imitation(previous), problem.starts.shape[1]
+            goal.law,
+            None if previous is None else self._imitation(previous),
+            problem.starts.shape[1],
+            trims=False,
         )
         targets = np.full((2, problem.starts.shape[1]), np.nan)
         targets[:, self._outputs.start + np.array(goal.roles.tracked)] = goal.references

@@ -19,7 +19,7 @@ def _stored(home: str, fields: str) -> StoredType:
 
 
 TYPES = {
-    "column": _stored("api.columns:Column", "name categories"),
+    "column": _stored("api.columns:Column", "name categories unit"),
     "schema": _stored("api.columns:Schema", "inputs outputs named_inputs flat_output pandas_output"),
     "closed_loop": _stored("api.components:ClosedLoop", "dynamics policy steps"),
     "component": _stored("api.components:Component", "part inputs outputs"),
@@ -38,7 +38,7 @@ TYPES = {
     "basis": _stored("api.fields:Basis", "centre scale shapes missed"),
     "field_model": _stored("api.fields:FieldModel", "schema components basis verdict"),
     "linear_model": _stored("api.linear:LinearModel", "dynamics"),
-    "channels": _stored("api.logs:Channels", "inputs outputs time interval"),
+    "channels": _stored("api.logs:Channels", "inputs outputs time interval stamped"),
     "model": _stored("api.model:Model", "schema emulators supports verdict"),
     "plant_model": _stored("api.plant_model:PlantModel", "channels ensemble logs arx_lags verdict"),
     "plant_verdict": _stored("api.plant_verdict:PlantVerdict", "outputs notes row_word model unidentified"),
@@ -56,7 +56,7 @@ TYPES = {
     "system": _stored("api.system:System", "components corrections"),
     "output_verdict": _stored(
         "api.verdict:OutputVerdict",
-        "name model method rows rmse relative_rmse coverage noise_sd outliers points",
+        "name model method rows rmse relative_rmse coverage noise_sd outliers points left_out unexplained",
     ),
     "verdict": _stored("api.verdict:TableVerdict", "outputs notes row_word"),
     "ending": _stored("control.endings:Ending", "weights final_cost lasting_cost"),

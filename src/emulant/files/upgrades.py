@@ -23,6 +23,8 @@ _UNJUDGED: Fields = {
 _NEW_IN_2: dict[str, Fields] = {
     "actuator": {"rest": None},
     "controller": {"story": None},
+    "channels": {"stamped": None},
+    "column": {"unit": None},
     "control_verdict": _UNJUDGED,
     "feedback": {"overdrive": 1.05},
     "network_law": {"hidden_gain": 0.2, "output_gain": 0.1, "direct_gain": 0.3},
@@ -34,7 +36,7 @@ _NEW_IN_2: dict[str, Fields] = {
         "saturation_tolerance": 1e-6,
     },
     "output_map": {"widening": 1.0},
-    "output_verdict": {"points": None},
+    "output_verdict": {"points": None, "left_out": [], "unexplained": []},
     "planner": {"features": 64},
     "radial_law": {"output_gain": 0.5, "direct_gain": 0.3},
     "run": {"scores": None},

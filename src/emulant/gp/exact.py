@@ -72,6 +72,17 @@ class ExactGP(_Posterior):
         noise = np.asarray(noise_at(self.kernel, _padded_if_small(self.x), self.noise))[: len(self.x)]
         return Moments(self.y - self.weights / precision, np.maximum(1 / precision - noise, 0), noise)
 
+    def predict_few(self, x: np.ndarray) -> Moments:
+        """`predict`, from the covariance of the data with these rows added, which is compiled already."""
+        rows, joined = len(self.x), np.concatenate([self.x, x])
+        padded = _padded_if_small(joined)
+        covariance = np.asarray(observed_covariance(self.kernel, padded, self.noise))[
+            : len(joined), rows : len(joined)
+        ]
+        noise = np.asarray(noise_at(self.kernel, padded, self.noise))[rows : len(joined)]
+        left = np.diag(covariance[rows:]) - noise - np.sum((self.whitener @ covariance[:rows]) ** 2, axis=0)
+        return Moments(self.weights @ covariance[:rows], np.maximum(left, 0), noise)
+
     def log_evidence(self) -> float:
         log_determinant = -2 * np.log(np.diag(self.whitener)).sum()
         return float(-0.5 * (self.y @ self.weights + log_determinant + len(self.y) * np.log(2 * np.pi)))

@@ -12,7 +12,7 @@ from emulant.gp.calibration import calibration, widened
 from emulant.gp.evidence import Evaluation, ExactEvidence
 from emulant.gp.exact import ExactGP, check_size
 from emulant.gp.hyperparameters import Hyperparameters, in_unit_cube
-from emulant.gp.kernels import Kernel, Linear
+from emulant.gp.kernels import Kernel, Linear, Matern32
 from emulant.gp.optimise import Optimum, climb
 from emulant.gp.selection import KernelSearch, climb_twice, settings_count
 from emulant.gp.sparse import JITTER, SparseGP, greedy_inducing
@@ -23,6 +23,7 @@ _SEARCH_ROWS, _START_ROWS, _EXACT_ROWS, _BOUND_ROWS = 1000, 400, 2500, 20_000
 JUDGED_ROWS = 100_000
 _WARP_NATS = 2.0
 _FOLDS = 8
+_SHAKY_ERROR, _SHAKY_WIDENING = 0.5, 10.0
 
 
 class Fit(NamedTuple):
@@ -106,14 +107,42 @@ def fit_gp(
     if inducing is None:
         check_size(len(x))
     data, order = UnitData.shuffled(x, y, seed, inputs)
-    optimum = settled(data, kernel, warp, trend)
+    fitted = _fit(data, order, settled(data, kernel, warp, trend), kernel is None, inducing)
+    if (
+        kernel is not None
+        or inducing is not None
+        or not _FOLDS <= len(y) <= _SEARCH_ROWS
+        or not _is_shaky(fitted, y)
+    ):
+        return fitted
+    # Beside a jump or a pole, a smooth kernel or a strong warp can win the evidence and swing wildly between
+    # the rows. A rough, plain GP cannot, so it stands unless beaten by a standard error (Breiman's rule).
+    plain = _fit(data, order, settled(data, Matern32(), False, trend), True, None)
+    gains = _held_out_errors(plain, y) ** 2 - _held_out_errors(fitted, y) ** 2
+    return fitted if gains.mean() > gains.std() / np.sqrt(len(y)) else plain
+
+
+def _held_out_errors(fitted: Fit, y: np.ndarray) -> np.ndarray:
+    return np.asarray(fitted.emulator.output.moments(fitted.held_out).mean) - y[fitted.rows]
+
+
+def _is_shaky(fitted: Fit, y: np.ndarray) -> bool:
+    """Whether held-out rows leave much unexplained, or lie far outside the fit's own intervals."""
+    error = np.sqrt(np.mean(_held_out_errors(fitted, y) ** 2))
+    widening = cast(OutputMap, fitted.emulator.output).widening
+    return bool(varies(y) and (error > _SHAKY_ERROR * y.std() or widening > _SHAKY_WIDENING))
+
+
+def _fit(data: UnitData, order: np.ndarray, optimum: Optimum, searched: bool, inducing: int | None) -> Fit:
+    """`searched` is whether the kernel was chosen on these rows, which flatters it more."""
+    y = data.y
     points = None
     if inducing is not None:
         optimum, points = _sparse_optimum(data, optimum, inducing)
     emulator = data.emulator(optimum, points)
 
     settings = settings_count(optimum.hyperparameters)
-    refit = points is None and 3 <= len(y) < min((20 if kernel is None else 5) * settings, _SEARCH_ROWS / 2)
+    refit = points is None and 3 <= len(y) < min((20 if searched else 5) * settings, _SEARCH_ROWS / 2)
     judged = data if points is None else data.take(slice(JUDGED_ROWS))
     held_out, latent = (
         _held_out_with_refits(data, optimum, emulator) if refit else judged.leave_one_out(emulator)
@@ -125,11 +154,14 @@ def fit_gp(
     return Fit(emulator, words, order[: len(latent)], held_out, "leave-one-out" + " with refits" * refit)
 
 
-def settled(data: UnitData, kernel: Kernel | None, warp: bool, trend: bool = False) -> Optimum:
+def settled(
+    data: UnitData, kernel: Kernel | None, warp: bool, trend: bool = False, size: int | None = None
+) -> Optimum:
+    """The kernel, the warp and their hyperparameters. `size` pads a small table, to share compiled code."""
     # A trend is linear in the user's units only if the output is not bent.
     warp = warp and not trend and len(data.y) >= 8 and bool(varies(data.y))
     first = _SEARCH_ROWS if kernel is None else len(data.y) if len(data.y) < 2 * _START_ROWS else _START_ROWS
-    evidence = data.evidence(first)
+    evidence = data.evidence(first, size)
     if kernel is None:
         optimum = KernelSearch(evidence, lambda candidate: data.defaults(candidate, warp)).best()
     else:

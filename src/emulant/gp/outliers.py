@@ -1,0 +1,221 @@
+"""Gross errors among one output's values, such as a mistyped cell, told apart from real jumps and peaks.
+
+A fit bends to a gross error, and may then blame its neighbours. So suspects are set aside one after another,
+and judged by a fit that has seen none of them, as in Rosner's generalised extreme Studentised deviate test.
+The yardstick is the largest held-out error of the other rows, which a function's own sharp features raise.
+"""
+
+import functools
+from collections.abc import Callable
+from typing import NamedTuple, cast
+
+import numpy as np
+from scipy.spatial.distance import cdist
+
+from emulant.core.transforms import OutputMap, Scaling, varies
+from emulant.gp.exact import ExactGP
+from emulant.gp.fitting import UnitData, settled
+from emulant.gp.kernels import Kernel, Matern52
+
+_FEWEST_ROWS = 10
+_ROUNDS = 4
+_LARGEST_SHARE, _MOST_SUSPECTS = 0.15, 100
+_JUDGING_ROWS = 600
+_STANDS_OUT = 2.0  # a suspect's error over that of a row a few places below it
+_FAINTEST_FLANK = 1e-3  # of its peak
+_SMALLEST_ERROR = 0.5  # in sds of the other values
+# Errors as multiples of the yardstick: enough with a slip to explain it, enough alone, and beyond doubt.
+_SUSPICIOUS, _GROSS, _ABSURD = 3.0, 10.0, 50.0
+_SLIPS = np.array([-1, 10, 0.1, 100, 0.01, 1000, 0.001])  # of the sign, or of the decimal point
+# How nearly undoing one must give the expected value, as a share of it. A real peak may be near some power
+# of ten times that value by chance, far more often than it is near its mirror image.
+_ROUGH_SLIP = 1.0
+_EXACT_SLIPS = np.where(_SLIPS < 0, 0.3, 0.1)
+
+
+class GrossError(NamedTuple):
+    row: int
+    expected: float  # from the other rows
+    slip: float | None  # the factor that the value seems to have been multiplied by
+    certain: bool  # if not, it may be a real feature that only this row has met
+
+
+class _Suspects(NamedTuple):
+    """Some rows, as a fit to the others sees them."""
+
+    rows: np.ndarray
+    values: np.ndarray
+    expected: np.ndarray
+    sd: np.ndarray
+    excess: np.ndarray  # each one's error over the yardstick
+    spread: float  # the sd of the other values
+    errors: np.ndarray  # held-out, of every other row that was used, and zero for the rest
+
+    @property
+    def misses(self) -> np.ndarray:
+        return self.values - self.expected
+
+    @property
+    def far(self) -> np.ndarray:
+        return (self.excess > _SUSPICIOUS) & (np.abs(self.misses) > _SMALLEST_ERROR * self.spread)
+
+    @property
+    def absurd(self) -> np.ndarray:
+        return (self.excess > _ABSURD) & (np.abs(self.misses) > _ABSURD * self.spread)
+
+    @property
+    def slip_errors(self) -> np.ndarray:
+        """(rows, slips): how far off each value may be with that slip undone, as a share of its size."""
+        left = self.values[:, None] / _SLIPS - self.expected[:, None]
+        return np.hypot(left, self.sd[:, None]) / (np.abs(self.expected[:, None]) + 1e-300)
+
+    def slipped(self, tolerance: float | np.ndarray) -> np.ndarray:
+        return self.far & np.any(self.slip_errors < tolerance, axis=1)
+
+    @property
+    def ordinary_if_mended(self) -> np.ndarray:
+        """Whether a value would be no suspect with the likeliest slip undone."""
+        mended = self.values / _SLIPS[self.slip_errors.argmin(axis=1)]
+        return self.slipped(_ROUGH_SLIP) & (
+            self.excess * np.abs((mended - self.expected) / self.misses) < _SUSPICIOUS
+        )
+
+
+def gross_errors(
+    x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | None, warp: bool
+) -> list[GrossError]:
+    """`errors` only raises the first suspicions: held-out errors, or else distances from the median."""
+    if len(y) < _FEWEST_ROWS:
+        return []
+
+    @functools.cache
+    def set_aside(*rows: int) -> _Suspects:
+        return _judged(
+            x, y, np.array(rows), _witnesses(x, np.array(rows), errors), kernel or Matern52(), warp
+        )
+
+    suspects = _forward_search(y, errors, set_aside)
+    if suspects is None:
+        return []
+    # Each row that is set aside lowers the yardstick. So several must each be beyond doubt, and then be so
+    # again with the innocent ones back in the fit.
+    supported = set(suspects.rows[_supported(x, suspects)].tolist())
+    clear = suspects.rows[_beyond_doubt(suspects, supported)]
+    if len(clear) > 1 and _beyond_doubt(several := set_aside(*clear), supported).all():
+        return _reported(several)
+    alone = set_aside(suspects.rows[np.where(suspects.far, suspects.excess, 0).argmax()])
+    if _beyond_doubt(alone, supported)[0]:
+        return _reported(alone)
+    row = int(alone.rows[0])
+    if row in supported or not alone.far[0]:
+        return []
+    unexplained = alone.excess[0] > _GROSS and not _is_outermost(x, row)
+    return _reported(alone) if unexplained or alone.ordinary_if_mended[0] else []
+
+
+def _forward_search(
+    y: np.ndarray, errors: np.ndarray, set_aside: Callable[..., _Suspects]
+) -> _Suspects | None:
+    most = min(int(_LARGEST_SHARE * len(y)) + 1, _MOST_SUSPECTS)
+    rows, suspects = _standing_out(errors, most), None
+    if not len(rows) or abs(errors[rows[0]]) < _SMALLEST_ERROR * np.delete(y, rows).std():
+        return None
+    for _ in range(_ROUNDS):
+        if not varies(np.delete(y, rows)):
+            return None  # the rare event is all that there is to learn
+        suspects = set_aside(*rows)
+        if not len(more := _standing_out(suspects.errors, most - len(rows))):
+            break
+        rows = np.append(rows, more)
+    return suspects
+
+
+def _standing_out(errors: np.ndarray, most: int) -> np.ndarray:
+    """The rows above the first gap in the errors; or the worst, if only its neighbours come near it."""
+    order = np.argsort(-np.abs(errors))[: most + 4]
+    sizes = np.abs(errors[order])
+    gaps = np.flatnonzero(sizes[:most] > _STANDS_OUT * sizes[1 : most + 1])
+    if len(gaps):
+        return order[: gaps[0] + 1]
+    return order[:1] if most and sizes[0] > _STANDS_OUT * sizes[-1] else order[:0]
+
+
+def _distances(x: np.ndarray, rows: np.ndarray) -> np.ndarray:
+    """(rows, all rows), with each input on its own range."""
+    unit = np.asarray(Scaling.of(x)(x))
+    return cdist(unit[rows], unit)
+
+
+def _witnesses(x: np.ndarray, suspects: np.ndarray, errors: np.ndarray) -> np.ndarray:
+    """The other rows. Of a large table: those nearest the suspects, those with most error, and a sample."""
+    others, third = np.delete(np.arange(len(x)), suspects), _JUDGING_ROWS // 3
+    if len(others) <= _JUDGING_ROWS:
+        return others
+    nearest = np.argsort(_distances(x, suspects).min(axis=0)[others])[:third]
+    ranked = np.concatenate(
+        [
+            nearest,
+            np.argsort(-np.abs(errors[others]))[: third // 10],
+            np.random.default_rng(0).permutation(len(others)),
+        ]
+    )
+    return others[ranked[np.sort(np.unique(ranked, return_index=True)[1])[:_JUDGING_ROWS]]]
+
+
+def _judged(
+    x: np.ndarray, y: np.ndarray, suspects: np.ndarray, others: np.ndarray, kernel: Kernel, warp: bool
+) -> _Suspects:
+    data = UnitData.of(x[others], y[others], Scaling.of(x))
+    # Padded to the whole table, whose fit has been compiled already.
+    emulator = data.emulator(settled(data, kernel, warp, size=len(x) if len(x) <= _JUDGING_ROWS else None))
+    output, gp = cast(OutputMap, emulator.output), cast(ExactGP, emulator.latent)
+    held_out = gp.leave_one_out()
+    errors = np.zeros(len(y))
+    errors[others] = y[others] - output.to_physical(held_out.mean)
+    predicted = gp.predict_few(np.asarray(data.inputs(x[suspects])))
+    reach = np.sqrt(predicted.variance + predicted.noise)
+    low, expected, high = (
+        np.asarray(output.to_physical(predicted.mean + side * reach)) for side in (-1, 0, 1)
+    )
+    # In the user's units, and in sds, which allow for a suspect being far from the other rows.
+    in_units = np.abs(y[suspects] - expected) / np.abs(errors).max()
+    in_sds = output.surprise(y[suspects], predicted) / output.surprise(y[others], held_out).max()
+    return _Suspects(
+        suspects, y[suspects], expected, (high - low) / 2, np.sqrt(in_units * in_sds), y[others].std(), errors
+    )
+
+
+def _supported(x: np.ndarray, suspects: _Suspects) -> np.ndarray:
+    """Whether each has a near neighbour that is also far out, and to the same side: the flank of a peak."""
+    distances, misses = _distances(x, suspects.rows), suspects.misses
+    count = min(2 * x.shape[1], len(x) // 4)
+    near = distances[:, suspects.rows] <= np.partition(distances, count, axis=1)[:, [count]]
+    alike = suspects.far & (misses / misses[:, None] > _FAINTEST_FLANK)
+    np.fill_diagonal(alike, False)
+    return np.any((near | near.T) & alike, axis=1)
+
+
+def _beyond_doubt(suspects: _Suspects, supported: set[int]) -> np.ndarray:
+    unsupported = ~np.isin(suspects.rows, list(supported))
+    return suspects.slipped(_EXACT_SLIPS) | (suspects.absurd & (unsupported | suspects.slipped(_ROUGH_SLIP)))
+
+
+def _is_outermost(x: np.ndarray, row: int) -> bool:
+    """Nothing can contradict the first or last row along an input: a new regime may start there."""
+    others = np.delete(x, row, axis=0)
+    return bool(np.any((x[row] < others.min(axis=0)) | (x[row] > others.max(axis=0))))
+
+
+def _reported(suspects: _Suspects) -> list[GrossError]:
+    slipped = suspects.slipped(_EXACT_SLIPS) | suspects.ordinary_if_mended
+    certain = suspects.slipped(_EXACT_SLIPS) | suspects.absurd | (slipped & (suspects.excess > _GROSS))
+    slips = _SLIPS[suspects.slip_errors.argmin(axis=1)]
+    return [
+        GrossError(
+            int(row),
+            float(suspects.expected[place]),
+            float(slips[place]) if slipped[place] else None,
+            bool(certain[place]),
+        )
+        for place, row in enumerate(suspects.rows)
+    ]
