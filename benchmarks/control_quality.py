@@ -4,7 +4,7 @@ import argparse
 import time
 
 import numpy as np
-from plants import TASKS
+from plants import TASKS, resting_angle
 
 import emulant
 
@@ -27,9 +27,13 @@ if __name__ == "__main__":
             )
             times.append(time.perf_counter() - start)
             scores.append(task.score(run.policy, env))
+            rest = (
+                f", rests within {resting_angle(run.policy, env):.2f}°" if name.startswith("pendulum") else ""
+            )
             print(
                 f"{name} seed {seed}: {scores[-1]:.5g} in {times[-1]:.0f} s, history"
-                f" {run.policy.coordinates.history}",
+                f" {run.policy.coordinates.history}{rest},"
+                f" {'trusted' if run.verdict.trusted else 'not trusted'}",
                 flush=True,
             )
         print(

@@ -20,7 +20,7 @@ TYPO_FUNCTIONS = [
     "Borehole",
     "Cheng2D",
     "Dette8D",
-    "Forrester2008",
+    "Forrester1D",
     "Franke3",
     "LimNonPoly",
     "OTLCircuit",
@@ -125,7 +125,8 @@ def clean(seeds: range, names: list[str], rows: int | None) -> None:
             trusted += [ratios[-1]] if model.verdict.trusted else []
         print(
             f"{name}: error over the average's, median {np.median(ratios):.3g} and worst {max(ratios):.3g};"
-            f" {len(trusted)} trusted, the worst at {max(trusted, default=np.nan):.3g}; {dropped} left a row out",
+            f" {len(trusted)} trusted, the worst at {max(trusted, default=np.nan):.3g};"
+            f" {dropped} left a row out",
             flush=True,
         )
 

@@ -39,6 +39,31 @@ class Impaired(gymnasium.Wrapper):
         return self._sensed(observation), *rest
 
 
+class Hanging(gymnasium.Wrapper):
+    """The pendulum, always started near the bottom."""
+
+    def __init__(self) -> None:
+        super().__init__(gymnasium.make("Pendulum-v1"))
+
+    def reset(self, **options: Any) -> tuple[np.ndarray, dict]:
+        self.env.reset(**options)
+        self.unwrapped.state = angle, speed = np.array([np.pi, 0]) + self.np_random.normal(0, 0.1, 2)
+        return np.array([np.cos(angle), np.sin(angle), speed]), {}
+
+
+def resting_angle(policy: emulant.Controller, env: gymnasium.Env) -> float:
+    """The pendulum's furthest from upright, in degrees, over the last second of ten episodes."""
+    angles = []
+    for seed in range(10):
+        observation = env.reset(seed=seed)[0]
+        policy.reset()
+        for step in range(200):
+            observation = env.step(policy(observation))[0]
+            if step >= 180:
+                angles.append(np.arctan2(observation[1], observation[0]))
+    return float(np.degrees(np.abs(angles).max()))
+
+
 def mean_return(episodes: int) -> Callable[[emulant.Controller, gymnasium.Env], float]:
     return lambda policy, env: policy.evaluate(env, episodes, seed=0).mean()
 
@@ -72,6 +97,8 @@ _SWING_UP = {"cost": CartPoleSwingUp.cost, "angles": [2]}
 TASKS = {
     "pendulum": Task(_named("Pendulum-v1"), _SHORT, mean_return(100)),
     "pendulum-learned": Task(_named("Pendulum-v1"), {"trials": 5, "steps": 100}, mean_return(100)),
+    "pendulum-bare": Task(_named("Pendulum-v1"), {}, mean_return(100)),
+    "pendulum-hanging": Task(Hanging, {"trials": 5, "steps": 100}, mean_return(100)),
     "pendulum-mpc": Task(_named("Pendulum-v1"), _SHORT | {"method": "mpc"}, mean_return(100)),
     "pendulum-impaired": Task(Impaired, {"trials": 8, "cost": pendulum_cost}, mean_return(100)),
     "inverted-pendulum": Task(_named("InvertedPendulum-v5"), {"trials": 4}, mean_return(10)),

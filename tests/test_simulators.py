@@ -176,6 +176,15 @@ def read(folder, text, pattern=None):
     return Reader(("y",), {"y": pattern} if pattern else {}, "log").read(folder)["y"]
 
 
+def test_a_results_table_gives_its_very_last_row_or_fails(tmp_path):
+    reader, rows = Reader(("y",), {}, "out.csv"), "part,x,y\np1,1,1.5\np2,2,2.5\np3,4,3.0\n"
+    (tmp_path / "out.csv").write_text(rows + "Total,7,7.0\n")
+    assert reader.read(tmp_path) == {"y": 7.0}
+    (tmp_path / "out.csv").write_text(rows + "diverged\n")
+    with pytest.raises(EmulantError, match="Line 5"):
+        reader.read(tmp_path)
+
+
 PATTERNS = [r"y = (\S+)", r"y = ([\d.]+)", r"^y\s*=\s*(?P<y>[-+]?\d+\.\d+(?:[eE][-+]\d+)?) (?:kg|\(g\))"]
 
 

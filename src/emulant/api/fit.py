@@ -25,7 +25,7 @@ from emulant.core.emulator import Moments
 from emulant.core.transforms import varies
 from emulant.errors import EmulantError
 from emulant.gp.kernels import Kernel
-from emulant.gp.outliers import GrossError
+from emulant.gp.outliers import GrossError, Screening
 
 _EXAMINED_COLUMNS = 3
 
@@ -148,7 +148,7 @@ def _gross_cells(values: np.ndarray, fitter: OutputFitter) -> dict[int, list[Gro
         alone = np.sum(worst_rows[extreme] == worst_rows[column]) == 1
         errors = [
             error
-            for error in fitter.gross_errors(rows, values[:, column])
+            for error in fitter.screen(rows, values[:, column], np.full(len(values), np.nan)).gross
             if error.certain and (alone or error.slip)
         ]
         if errors:
@@ -161,13 +161,13 @@ def _field_model(
     schema: Schema, values: np.ndarray, basis: Basis, fitter: OutputFitter, row_word: str
 ) -> Model:
     """Components are added until what is left is slight beside the errors in those so far."""
-    left_out = _gross_cells(values, fitter) if fitter.screen else {}
+    left_out = _gross_cells(values, fitter) if fitter.screens else {}
     sound = np.ones(len(values), bool)
     sound[[error.row for errors in left_out.values() for error in errors]] = False
     if left_out:
         basis = Basis.of(values[sound])
     scores, parts, error = basis.scores(values[sound]), [], 0.0
-    quiet = dataclasses.replace(fitter.take(sound), warp=False, screen=False, notes=[])
+    quiet = dataclasses.replace(fitter.take(sound), warp=False, screens=False, notes=[])
     for position in range(min(scores.shape[1], MOST_COMPONENTS)):
         parts.append(quiet.fit(f"component {position + 1}", scores, position))
         error += parts[-1].verdict.rmse ** 2
@@ -184,7 +184,9 @@ def _field_model(
         schema.outputs, words, verdicts[0].method, moments, values[sound][rows], quiet.index[rows]
     )
     outputs = tuple(
-        fitter.reporting(output, values[:, column], left_out[column]) if column in left_out else output
+        fitter.reporting(output, values[:, column], Screening(tuple(left_out[column])))
+        if column in left_out
+        else output
         for column, output in enumerate(outputs)
     )
     verdict = TableVerdict(

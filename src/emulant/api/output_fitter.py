@@ -17,7 +17,7 @@ from emulant.gp.fidelity import FORMS, fit_fidelities
 from emulant.gp.fitting import Fit, fit_gp
 from emulant.gp.kernels import Kernel
 from emulant.gp.likelihoods import LIKELIHOODS
-from emulant.gp.outliers import GrossError, gross_errors
+from emulant.gp.outliers import GrossError, Screening, screen
 
 _MOST_EXACT_ROWS, _MOST_SPARSE_ROWS = 10_000, 100_000
 _MOST_LEVELS = 10
@@ -44,7 +44,7 @@ class OutputFitter:
     warp: bool
     inducing: int
     seed: int
-    screen: bool  # whether gross errors are left out
+    screens: bool  # whether gross errors are left out
     notes: list[str]
 
     def __post_init__(self) -> None:
@@ -76,7 +76,7 @@ class OutputFitter:
         rows = _usable_rows(name, keys, y, self.notes, merge=self.likelihood != "bernoulli")
         prior_mean = PriorMean(self.mean, position) if callable(self.mean) else None
         shift = 0.0 if prior_mean is None else _checked_mean(prior_mean, self.x, values.shape[1])
-        rows, fitted, left_out = self._screened(name, rows, y, shift)
+        rows, fitted, screening = self._screened(name, rows, y, shift)
         y = y - shift
         emulator, order = fitted.emulator, np.argsort(fitted.rows)
         judged, held_out = (
@@ -91,7 +91,7 @@ class OutputFitter:
         verdict = OutputVerdict.of(
             name, words, fitted.method, emulator.output, held_out, y[judged], self.index[judged]
         )
-        verdict = self.reporting(verdict, values[:, position], left_out)
+        verdict = self.reporting(verdict, values[:, position], screening)
         physical = emulator.output.moments(held_out)
         return FittedOutput(
             Transformed(emulator.latent, emulator.inputs, emulator.output, prior_mean),
@@ -102,67 +102,62 @@ class OutputFitter:
 
     def _screened(
         self, name: str, rows: np.ndarray, y: np.ndarray, shift: np.ndarray | float
-    ) -> tuple[np.ndarray, Fit, list[GrossError]]:
+    ) -> tuple[np.ndarray, Fit, Screening]:
         """The rows that were used, their fit, and the gross errors that were left out."""
-        left_out, target = list[GrossError](), y - shift
+        result, target = Screening(), y - shift
         for screening in range(_SCREENINGS + 1):
             if self.levels is None:
                 used, fitted = rows, self._single(rows, target)
             else:
                 used, fitted = self._levelled(name, rows, target, self.levels)
-            if screening == _SCREENINGS or not self.screen or self.likelihood == "bernoulli":
+            if screening == _SCREENINGS or not self.screens or self.likelihood == "bernoulli":
                 break
             judged, errors = used[fitted.rows], np.full(len(y), np.nan)
             errors[judged] = target[judged] - fitted.emulator.output.to_physical(fitted.held_out.mean)
-            if not (found := self.gross_errors(rows, y, errors)):
+            found = self.screen(rows, y, errors)
+            result = Screening(result.gross + found.gross, found.spared)
+            if not found.gross:
                 break
-            left_out += found
-            rows = np.setdiff1d(rows, [error.row for error in found])
+            rows = np.setdiff1d(rows, [error.row for error in found.gross])
         if len(used) < len(rows):
             self.notes.append(
                 f"The cheaper runs did not help with {name!r}, so its {len(used):,} costly ones are used"
-                f" alone."
+                " alone."
             )
-        return used, fitted, left_out
+        return used, fitted, result
 
-    def gross_errors(
-        self, rows: np.ndarray, y: np.ndarray, errors: np.ndarray | None = None
-    ) -> list[GrossError]:
+    def screen(self, rows: np.ndarray, y: np.ndarray, errors: np.ndarray) -> Screening:
         """Within each fidelity. `errors` are held-out ones, and NaN for rows that have none."""
-        found = []
+        gross, spared = list[GrossError](), list[int]()
         levels = np.zeros(len(rows)) if self.levels is None else self.levels[rows]
         for level in (rows[levels == value] for value in np.unique(levels)):
-            known = errors is not None and not np.isnan(errors[level]).any()
-            hints = errors[level] if errors is not None and known else y[level] - np.median(y[level])
-            found += [
-                error._replace(row=int(level[error.row]))
-                for error in gross_errors(self.x[level], y[level], hints, self.kernel, self.warp)
-            ]
-        return found
+            hints = y[level] - np.median(y[level]) if np.isnan(errors[level]).any() else errors[level]
+            found = screen(self.x[level], y[level], hints, self.kernel, self.warp)
+            gross += [error._replace(row=int(level[error.row])) for error in found.gross]
+            spared += level[list(found.spared)].tolist()
+        return Screening(tuple(gross), tuple(spared))
 
-    def reporting(self, verdict: OutputVerdict, y: np.ndarray, left_out: list[GrossError]) -> OutputVerdict:
-        """The verdict with the rows that were left out, each of which also gets a note."""
-        labels = row_labels(self.index[[error.row for error in left_out]])
+    def reporting(self, verdict: OutputVerdict, y: np.ndarray, screening: Screening) -> OutputVerdict:
+        """The verdict with the rows that were found, of which those left out also get a note."""
+        labels = row_labels(self.index[[error.row for error in screening.gross]])
+        labelled = list(zip(labels, screening.gross, strict=True))
         row_word = "Line" if self.index.name == "line" else "Row"
-        for label, error in list(zip(labels, left_out, strict=True))[:_NOTED_ROWS]:
-            slip = (
-                ""
-                if error.slip is None
-                else ": its sign may be wrong"
-                if error.slip < 0
-                else f": it may be {error.slip:g} times the true value"
-            )
+        self.notes.extend(
+            f"{row_word} {label} is left out as a gross error. Its {verdict.name!r} is {y[error.row]:.6g},"
+            f" and the other rows point to {error.expected:.3g}{_slip_words(error.slip)}."
+            for label, error in labelled[:_NOTED_ROWS]
+        )
+        if len(labels) > _NOTED_ROWS:
             self.notes.append(
-                f"{row_word} {label} is left out as a gross error. Its {verdict.name!r} is"
-                f" {y[error.row]:.6g}, and the other rows point to {error.expected:.3g}{slip}."
+                f"In all, {len(labels)} values of {verdict.name!r} are left out as gross errors."
             )
-        if len(left_out) > _NOTED_ROWS:
-            self.notes.append(
-                f"In all, {len(left_out)} values of {verdict.name!r} are left out as gross errors."
-            )
-        unexplained = tuple(label for label, error in zip(labels, left_out, strict=True) if not error.certain)
         return dataclasses.replace(
-            verdict, outliers=labels + verdict.outliers, left_out=labels, unexplained=unexplained
+            verdict,
+            outliers=tuple(
+                dict.fromkeys(labels + row_labels(self.index[list(screening.spared)]) + verdict.outliers)
+            ),
+            left_out=labels,
+            unexplained=tuple(label for label, error in labelled if not error.certain),
         )
 
     def _single(self, rows: np.ndarray, y: np.ndarray) -> Fit:
@@ -197,6 +192,12 @@ class OutputFitter:
         return rows, fitted._replace(
             words=fitted.words + "; the cheaper runs helped" * (self.model == "auto")
         )
+
+
+def _slip_words(slip: float | None) -> str:
+    if slip is None:
+        return ""
+    return ": its sign may be wrong" if slip < 0 else f": it may be {slip:g} times the true value"
 
 
 def _usable_rows(name: str, x: np.ndarray, y: np.ndarray, notes: list[str], merge: bool) -> np.ndarray:

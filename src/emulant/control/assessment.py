@@ -61,14 +61,17 @@ class Performance(NamedTuple):
     broke_limit: np.ndarray
 
     def beats(self, other: "Performance") -> bool:
-        """From the same starts, by two standard errors. Outcomes come first: ending early saves cost."""
+        """From the same starts, always or by two standard errors.
+
+        Outcomes come first, since ending early saves cost.
+        """
         own, others = (
             part.reached_goal - np.maximum(part.failed, part.broke_limit) for part in (self, other)
         )
         if abs(np.mean(own - others)) > max(_margin(own - others), _NEGLIGIBLE_CHANCE):
             return bool(np.mean(own - others) > 0)
         gains = other.cost - self.cost
-        return bool(gains.mean() > _margin(gains))
+        return bool(gains.mean() > _margin(gains) or np.all(gains > 0))
 
 
 def _margin(differences: np.ndarray) -> float:

@@ -19,6 +19,7 @@ class Columns(NamedTuple):
     cells: dict[str, str]  # each named column as one string, with END around every cell
     lines: list[int]  # of each row
     notes: list[str]  # on what was left out
+    footer: list[int]  # the lines of any words below the rows
 
     def without(self, lines: Sequence[int], reason: str) -> Self:
         dropped = set(lines)
@@ -28,7 +29,7 @@ class Columns(NamedTuple):
             for name, column in self.cells.items()
         }
         remaining = [line for line in self.lines if line not in dropped]
-        return type(self)(cells, remaining, self.notes + left_out(lines, reason))
+        return type(self)(cells, remaining, self.notes + left_out(lines, reason), self.footer)
 
 
 def left_out(lines: Sequence[int], reason: str) -> list[str]:
@@ -65,7 +66,9 @@ def gather_columns(rows: Iterable[Row], header: Header) -> Columns:
                 f"{position + 1}, which has no name on line {header.line}. Name the column or delete it."
             )
     notes = [*header.notes, *left_out(header.units, "units")]
-    return Columns(columns, lines, notes + left_out(comments, "comments") + left_out(footer, "a footer"))
+    return Columns(
+        columns, lines, notes + left_out(comments, "comments") + left_out(footer, "a footer"), footer
+    )
 
 
 def _uncommented(rows: Iterable[Row], header: Header, width: int, comments: list[int]) -> Iterator[Row]:

@@ -11,7 +11,7 @@ from collections.abc import Iterator, Sequence, Set
 from itertools import chain, islice
 from pathlib import Path
 from types import ModuleType
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import charset_normalizer
 import numpy as np
@@ -64,6 +64,13 @@ class _Reading(NamedTuple):
     text: Sequence[str]
     numeric: Sequence[str] | None = None  # if given, the other columns only pass through
     for_text: bool = False
+    to_the_end: bool = False  # summaries are rows like the others, and a footer is an error
+
+
+def read_last_row(path: str | Path) -> dict[str, Any]:
+    """A program's final result, by column. It may be a total, but no word such as `diverged` may follow."""
+    table, _ = _read(path, _Reading(None, MISSING, (), to_the_end=True))
+    return {str(name): cells.iloc[-1] for name, cells in table.items() if len(cells)}
 
 
 def read_with_notes(path: str | Path) -> tuple[pd.DataFrame, list[str]]:
@@ -94,7 +101,11 @@ def _parsed(columns: Columns, separator: str | None, reading: _Reading) -> tuple
     unused = set() if reading.numeric is None else columns.cells.keys() - set(found.values())
     settings = (separator, reading.decimal, reading.missing, texts, unused)
     table = parse_columns(columns.cells, columns.lines, *settings)
-    if (summaries := summary_rows(table)).any():
+    if reading.to_the_end and columns.footer:
+        raise EmulantError(
+            f"Line {columns.footer[0]} is not a row of results. Write none after the last row."
+        )
+    if not reading.to_the_end and (summaries := summary_rows(table)).any():
         columns = columns.without(table.index[summaries].tolist(), _SUMMARY)
         table = parse_columns(columns.cells, columns.lines, *settings)  # their cells may have swayed a type
     notes = list(columns.notes)

@@ -4,6 +4,7 @@ import dataclasses
 from typing import NamedTuple, cast
 
 import numpy as np
+from scipy.spatial.distance import cdist
 
 from emulant.core.emulator import Moments
 from emulant.core.transforms import OutputMap, Scaling, Transformed, varies
@@ -23,7 +24,10 @@ _SEARCH_ROWS, _START_ROWS, _EXACT_ROWS, _BOUND_ROWS = 1000, 400, 2500, 20_000
 JUDGED_ROWS = 100_000
 _WARP_NATS = 2.0
 _FOLDS = 8
-_SHAKY_ERROR, _SHAKY_WIDENING = 0.5, 10.0
+# Held-out errors, over the output's sd, under which a fit needs no check and over which it needs a rival.
+_SURE_ERROR, _SHAKY_ERROR = 0.1, 0.5
+_SHAKY_WIDENING = 10.0
+_PROBED_ROWS, _PROBES = 128, 4
 
 
 class Fit(NamedTuple):
@@ -108,17 +112,18 @@ def fit_gp(
         check_size(len(x))
     data, order = UnitData.shuffled(x, y, seed, inputs)
     fitted = _fit(data, order, settled(data, kernel, warp, trend), kernel is None, inducing)
-    if (
-        kernel is not None
-        or inducing is not None
-        or not _FOLDS <= len(y) <= _SEARCH_ROWS
-        or not _is_shaky(fitted, y)
-    ):
+    if kernel is not None or inducing is not None or not _FOLDS <= len(y) <= _SEARCH_ROWS or not varies(y):
+        return fitted
+    errors = _held_out_errors(fitted, y)
+    unexplained = np.sqrt(np.mean(errors**2)) / y.std()
+    overshoot = _overshoot(fitted, data) if unexplained > _SURE_ERROR else 0.0
+    widening = cast(OutputMap, fitted.emulator.output).widening
+    if unexplained < _SHAKY_ERROR and widening < _SHAKY_WIDENING and overshoot < np.mean(errors**2):
         return fitted
     # Beside a jump or a pole, a smooth kernel or a strong warp can win the evidence and swing wildly between
     # the rows. A rough, plain GP cannot, so it stands unless beaten by a standard error (Breiman's rule).
     plain = _fit(data, order, settled(data, Matern32(), False, trend), True, None)
-    gains = _held_out_errors(plain, y) ** 2 - _held_out_errors(fitted, y) ** 2
+    gains = _held_out_errors(plain, y) ** 2 - errors**2 - overshoot
     return fitted if gains.mean() > gains.std() / np.sqrt(len(y)) else plain
 
 
@@ -126,11 +131,14 @@ def _held_out_errors(fitted: Fit, y: np.ndarray) -> np.ndarray:
     return np.asarray(fitted.emulator.output.moments(fitted.held_out).mean) - y[fitted.rows]
 
 
-def _is_shaky(fitted: Fit, y: np.ndarray) -> bool:
-    """Whether held-out rows leave much unexplained, or lie far outside the fit's own intervals."""
-    error = np.sqrt(np.mean(_held_out_errors(fitted, y) ** 2))
-    widening = cast(OutputMap, fitted.emulator.output).widening
-    return bool(varies(y) and (error > _SHAKY_ERROR * y.std() or widening > _SHAKY_WIDENING))
+def _overshoot(fitted: Fit, data: UnitData) -> float:
+    """The mean square by which the fit passes the outputs' range, midway between neighbouring rows."""
+    rows = data.x[:_PROBED_ROWS]
+    neighbours = np.argsort(cdist(rows, data.x), axis=1)[:, 1 : 1 + _PROBES]
+    midpoints = ((rows[:, None] + data.x[neighbours]) / 2).reshape(-1, rows.shape[1])
+    latent = cast(ExactGP, fitted.emulator.latent).predict_few(midpoints)
+    unit = np.asarray(data.outputs(fitted.emulator.output.moments(latent).mean))
+    return float(np.mean((data.outputs.span * (unit - unit.clip(0, 1))) ** 2))
 
 
 def _fit(data: UnitData, order: np.ndarray, optimum: Optimum, searched: bool, inducing: int | None) -> Fit:

@@ -23,14 +23,15 @@ _LARGEST_SHARE, _MOST_SUSPECTS = 0.15, 100
 _JUDGING_ROWS = 600
 _STANDS_OUT = 2.0  # a suspect's error over that of a row a few places below it
 _FAINTEST_FLANK = 1e-3  # of its peak
-_SMALLEST_ERROR = 0.5  # in sds of the other values
+# In sds of the other values: the least error to look into, to blame on a rough slip, and on no slip.
+_SMALLEST_HINT, _SMALLEST_ERROR, _UNEXPLAINED_ERROR = 0.1, 0.5, 3.0
 # Errors as multiples of the yardstick: enough with a slip to explain it, enough alone, and beyond doubt.
 _SUSPICIOUS, _GROSS, _ABSURD = 3.0, 10.0, 50.0
 _SLIPS = np.array([-1, 10, 0.1, 100, 0.01, 1000, 0.001])  # of the sign, or of the decimal point
-# How nearly undoing one must give the expected value, as a share of it. A real peak may be near some power
-# of ten times that value by chance, far more often than it is near its mirror image.
-_ROUGH_SLIP = 1.0
-_EXACT_SLIPS = np.where(_SLIPS < 0, 0.3, 0.1)
+# How nearly undoing one must give the expected value: as a share of that value, or roughly, of the error.
+# A real peak is near some power of ten times that value far more often than it is near its mirror image.
+_EXACT_SIGN, _EXACT_DECIMAL = 0.3, 0.1
+_ROUGH_SIGN, _ROUGH_DECIMAL = 0.4, 0.1
 
 
 class GrossError(NamedTuple):
@@ -38,6 +39,11 @@ class GrossError(NamedTuple):
     expected: float  # from the other rows
     slip: float | None  # the factor that the value seems to have been multiplied by
     certain: bool  # if not, it may be a real feature that only this row has met
+
+
+class Screening(NamedTuple):
+    gross: tuple[GrossError, ...] = ()
+    spared: tuple[int, ...] = ()  # rows that are far out too, but more likely real
 
 
 class _Suspects(NamedTuple):
@@ -56,37 +62,43 @@ class _Suspects(NamedTuple):
         return self.values - self.expected
 
     @property
+    def slips(self) -> np.ndarray:
+        """The likeliest for each value."""
+        return _SLIPS[np.abs(self.values[:, None] / _SLIPS - self.expected[:, None]).argmin(axis=1)]
+
+    @property
+    def _mended_misses(self) -> np.ndarray:
+        return np.abs(self.values / self.slips - self.expected)
+
+    @property
+    def slipped_exactly(self) -> np.ndarray:
+        tolerance = np.where(self.slips < 0, _EXACT_SIGN, _EXACT_DECIMAL) * np.abs(self.expected)
+        return (self.excess > _SUSPICIOUS) & (np.hypot(self._mended_misses, self.sd) < tolerance)
+
+    @property
     def far(self) -> np.ndarray:
-        return (self.excess > _SUSPICIOUS) & (np.abs(self.misses) > _SMALLEST_ERROR * self.spread)
+        large = np.abs(self.misses) > _SMALLEST_ERROR * self.spread
+        return ((self.excess > _SUSPICIOUS) & large) | self.slipped_exactly
 
     @property
     def absurd(self) -> np.ndarray:
         return (self.excess > _ABSURD) & (np.abs(self.misses) > _ABSURD * self.spread)
 
     @property
-    def slip_errors(self) -> np.ndarray:
-        """(rows, slips): how far off each value may be with that slip undone, as a share of its size."""
-        left = self.values[:, None] / _SLIPS - self.expected[:, None]
-        return np.hypot(left, self.sd[:, None]) / (np.abs(self.expected[:, None]) + 1e-300)
-
-    def slipped(self, tolerance: float | np.ndarray) -> np.ndarray:
-        return self.far & np.any(self.slip_errors < tolerance, axis=1)
+    def slipped_roughly(self) -> np.ndarray:
+        """Undoing the slip removes most of the error, and the expected value is clear of zero."""
+        tolerance = np.where(self.slips < 0, _ROUGH_SIGN, _ROUGH_DECIMAL) * np.abs(self.misses)
+        return self.far & (self._mended_misses < tolerance) & (self.sd < np.abs(self.expected))
 
     @property
     def ordinary_if_mended(self) -> np.ndarray:
-        """Whether a value would be no suspect with the likeliest slip undone."""
-        mended = self.values / _SLIPS[self.slip_errors.argmin(axis=1)]
-        return self.slipped(_ROUGH_SLIP) & (
-            self.excess * np.abs((mended - self.expected) / self.misses) < _SUSPICIOUS
-        )
+        return self.slipped_roughly & (self.excess * self._mended_misses < _SUSPICIOUS * np.abs(self.misses))
 
 
-def gross_errors(
-    x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | None, warp: bool
-) -> list[GrossError]:
+def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | None, warp: bool) -> Screening:
     """`errors` only raises the first suspicions: held-out errors, or else distances from the median."""
     if len(y) < _FEWEST_ROWS:
-        return []
+        return Screening()
 
     @functools.cache
     def set_aside(*rows: int) -> _Suspects:
@@ -96,21 +108,25 @@ def gross_errors(
 
     suspects = _forward_search(y, errors, set_aside)
     if suspects is None:
-        return []
+        return Screening()
     # Each row that is set aside lowers the yardstick. So several must each be beyond doubt, and then be so
     # again with the innocent ones back in the fit.
     supported = set(suspects.rows[_supported(x, suspects)].tolist())
     clear = suspects.rows[_beyond_doubt(suspects, supported)]
     if len(clear) > 1 and _beyond_doubt(several := set_aside(*clear), supported).all():
-        return _reported(several)
+        return _convicted(several)
     alone = set_aside(suspects.rows[np.where(suspects.far, suspects.excess, 0).argmax()])
-    if _beyond_doubt(alone, supported)[0]:
-        return _reported(alone)
     row = int(alone.rows[0])
-    if row in supported or not alone.far[0]:
-        return []
-    unexplained = alone.excess[0] > _GROSS and not _is_outermost(x, row)
-    return _reported(alone) if unexplained or alone.ordinary_if_mended[0] else []
+    unexplained = (
+        alone.excess[0] > _GROSS
+        and abs(alone.misses[0]) > _UNEXPLAINED_ERROR * alone.spread
+        and not _is_outermost(x, row)
+    )
+    if _beyond_doubt(alone, supported)[0] or (
+        row not in supported and (unexplained or alone.ordinary_if_mended[0])
+    ):
+        return _convicted(alone)
+    return Screening(spared=(row,) if alone.far[0] else ())
 
 
 def _forward_search(
@@ -118,7 +134,7 @@ def _forward_search(
 ) -> _Suspects | None:
     most = min(int(_LARGEST_SHARE * len(y)) + 1, _MOST_SUSPECTS)
     rows, suspects = _standing_out(errors, most), None
-    if not len(rows) or abs(errors[rows[0]]) < _SMALLEST_ERROR * np.delete(y, rows).std():
+    if not len(rows) or abs(errors[rows[0]]) < _SMALLEST_HINT * np.delete(y, rows).std():
         return None
     for _ in range(_ROUNDS):
         if not varies(np.delete(y, rows)):
@@ -197,7 +213,7 @@ def _supported(x: np.ndarray, suspects: _Suspects) -> np.ndarray:
 
 def _beyond_doubt(suspects: _Suspects, supported: set[int]) -> np.ndarray:
     unsupported = ~np.isin(suspects.rows, list(supported))
-    return suspects.slipped(_EXACT_SLIPS) | (suspects.absurd & (unsupported | suspects.slipped(_ROUGH_SLIP)))
+    return suspects.slipped_exactly | (suspects.absurd & (unsupported | suspects.slipped_roughly))
 
 
 def _is_outermost(x: np.ndarray, row: int) -> bool:
@@ -206,16 +222,19 @@ def _is_outermost(x: np.ndarray, row: int) -> bool:
     return bool(np.any((x[row] < others.min(axis=0)) | (x[row] > others.max(axis=0))))
 
 
-def _reported(suspects: _Suspects) -> list[GrossError]:
-    slipped = suspects.slipped(_EXACT_SLIPS) | suspects.ordinary_if_mended
-    certain = suspects.slipped(_EXACT_SLIPS) | suspects.absurd | (slipped & (suspects.excess > _GROSS))
-    slips = _SLIPS[suspects.slip_errors.argmin(axis=1)]
-    return [
-        GrossError(
-            int(row),
-            float(suspects.expected[place]),
-            float(slips[place]) if slipped[place] else None,
-            bool(certain[place]),
+def _convicted(suspects: _Suspects) -> Screening:
+    slipped = suspects.slipped_exactly | suspects.ordinary_if_mended
+    certain = suspects.slipped_exactly | suspects.absurd | (slipped & (suspects.excess > _GROSS))
+    found = zip(
+        suspects.rows.tolist(),
+        suspects.expected.tolist(),
+        suspects.slips.tolist(),
+        slipped,
+        certain.tolist(),
+        strict=True,
+    )
+    return Screening(
+        tuple(
+            GrossError(row, value, slip if named else None, sure) for row, value, slip, named, sure in found
         )
-        for place, row in enumerate(suspects.rows)
-    ]
+    )

@@ -73,10 +73,9 @@ class Reader(NamedTuple):
     def _structured(self, path: Path, text: str) -> dict[str, Any]:
         if path.suffix.lower() in (".csv", ".tsv", ".xlsx"):
             from emulant.files.names import match_columns  # pandas is slow to import
-            from emulant.files.tables import read_table
+            from emulant.files.tables import read_last_row
 
-            table = read_table(path)
-            row = {str(name): cells.iloc[-1] for name, cells in table.items() if len(cells)}
+            row = read_last_row(path)
             columns = match_columns(self.names, list(row))
             return row | {name: row[column] for name, column in columns.items() if column}
         found = parse_json(text if path.suffix.lower() == ".json" else last_line(text))
