@@ -110,7 +110,7 @@ def typos(seeds: range) -> None:
         handled = ((named > 0) & (ratios <= 2))[sizes > least]
         print(
             f"Errors of over {least} sd: {handled.mean():.1%} of {len(handled)} are named, with at most twice"
-            f" the error"
+            " the error"
         )
 
 

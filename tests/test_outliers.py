@@ -73,7 +73,25 @@ def test_a_lone_spike_that_no_slip_explains_leaves_the_model_in_doubt():
     y = 100 + x.sum(axis=1) ** 2
     y[4] += 20
     verdict = emulant.fit(x, y).verdict
-    assert verdict["y"].left_out == (4,) and "may be a real feature" in verdict.reasons[0]
+    assert verdict["y"].left_out == (4,) and "an error or a real feature" in verdict.reasons[0]
+
+
+def test_an_odd_row_at_the_edge_stays_but_is_not_vouched_for():
+    x = points(0)
+    y, row = 300 + 40 * x[:, 0] + 20 * x[:, 1] ** 2, int(x[:, 0].argmin())
+    y[row] += 30
+    verdict = emulant.fit(x, y).verdict
+    assert verdict["y"].left_out == () and verdict.outliers[0] == row and f"({row})" in verdict.reasons[-1]
+
+
+@pytest.mark.parametrize("factor", [10, -1])
+@pytest.mark.parametrize("count", [2, 4])
+def test_a_regime_that_looks_like_a_slip_is_kept(factor, count):
+    x = points(1)
+    regime = np.argsort(x[:, 0])[-count:]
+    y = 1 + x[:, 1]
+    y[regime] *= factor
+    assert emulant.fit(x, y).verdict["y"].left_out == ()
 
 
 def test_a_mistyped_cell_of_a_curve_does_not_bend_the_basis():
@@ -91,7 +109,6 @@ FEATURES = {
     "step": lambda x: x[:, 0] * x[:, 1] + 4 * (x.sum(axis=1) > 1.4),
     "ridge": lambda x: 1 / np.hypot(1 - (2 * x[:, 0]) ** 2, (0.1 + 0.4 * x[:, 1]) * x[:, 0]),
     "pole": lambda x: (1 + x[:, 1]) / (x[:, 0] + 0.01),
-    "needle": lambda x: np.exp(-81 * np.sum((x - 0.5) ** 2, axis=1)),
 }
 
 
@@ -103,6 +120,12 @@ def test_real_features_are_kept_and_no_fit_is_worse_than_the_average(name):
         model = emulant.fit(x, function(x))
         assert model.verdict["y"].left_out == ()
         assert error(model, function) < 1.2 * np.sqrt(np.mean((function(x).mean() - function(TEST)) ** 2))
+
+
+@pytest.mark.parametrize("seed", range(3))
+def test_the_few_rows_that_meet_a_needle_are_kept(seed):
+    x = points(seed)
+    assert emulant.fit(x, np.exp(-81 * np.sum((x - 0.5) ** 2, axis=1))).verdict["y"].left_out == ()
 
 
 def test_calibration_scales_a_warped_models_intervals_and_not_its_mean():

@@ -136,6 +136,17 @@ def test_python_saves_each_trial_before_it_goes_on(tmp_path, monkeypatch):
     assert len(emulant.load(tmp_path / "mine.emu").trials) == 3
 
 
+def test_a_resumed_run_keeps_its_limits(tmp_path):
+    limits = {"action_limits": (-0.5, 0.6), "rate_limit": 0.2, "idle_action": 0.1, "steps": 20}
+    with pytest.raises(EmulantError, match="NaN"):
+        learn(Mass(fail_at=15), autosave=tmp_path / "trials.emu", **limits)
+    env = Rig()
+    run = learn(env, resume=emulant.load(tmp_path / "trials.emu"))
+    actions = np.array([0.1, *env.actions])
+    assert run.history.steps.tolist() == [14, 20] and actions[-1] == 0.1
+    assert actions.min() >= -0.5 and actions.max() <= 0.6 and np.abs(np.diff(actions)).max() <= 0.2 + 1e-12
+
+
 def test_an_ending_at_one_fixed_step_is_a_time_limit():
     usual, timed = (learn(env, trials=3) for env in (Mass(), Timed()))
     assert timed.verdict.end_chance == 0 and timed.verdict.trusted

@@ -52,6 +52,7 @@ def assert_kept(file, sheet):
 
 EDITS = {
     "a unit in a header": lambda text: text.replace("stress", "stress (MPa)"),
+    "a symbol in a header": lambda text: text.replace("stress", "stress (%)"),
     "another header": lambda text: text.replace("stress", "sigma"),
     "remarks": lambda text: text.replace("\n", ",cracked\n").replace("cracked", "remarks", 1),
     "another quantity": lambda text: text.replace("\n", ",21\n").replace(",21", ",room", 1),

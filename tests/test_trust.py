@@ -3,11 +3,13 @@
 import dataclasses
 import json
 
+import gymnasium
 import numpy as np
 import pandas as pd
 import pytest
 import released
 from commands import command
+from gymnasium.spaces import Box
 from plants import Cliff, Deaf, Mass, cost
 
 import emulant
@@ -36,6 +38,24 @@ def test_a_model_that_cannot_be_relied_on_says_why():
     ]:
         assert verdict.trusted is False and repr(verdict).startswith("NOT TRUSTED.")
         assert pd.Series(verdict.reasons).str.contains(reason).all() and verdict.reasons
+
+
+def test_replicates_do_not_vouch_for_each_other():
+    def process(x):
+        return 10 * np.sin(5 * x[:, 0]) * x[:, 1] + 8 * np.cos(4 * x[:, 2] + 2 * x[:, 3])
+
+    rng = np.random.default_rng(0)
+    x, test = np.repeat(rng.random((12, 4)), 3, axis=0), rng.random((500, 4))
+    model = emulant.fit(x, process(x) + 0.1 * rng.standard_normal(36), kernel="matern52")
+    real = model.validate(test, process(test))
+    assert model.verdict.relative_rmse > real.relative_rmse / 2 and real.coverage > 0.85
+
+
+def test_holding_out_a_group_is_refitting_without_it():
+    x, groups = np.repeat(X[:10], 3, axis=0), np.repeat(np.arange(10), 3)
+    held_out = emulant.ExactGP(emulant.kernels.RBF(0.5), x, NOISE, 0.01).leave_one_out(groups)
+    direct = emulant.ExactGP(emulant.kernels.RBF(0.5), x[3:], NOISE[3:], 0.01).predict(x[:3])
+    np.testing.assert_allclose(np.array(held_out)[:, :3], direct, rtol=1e-6)
 
 
 def test_json_and_reports_lead_with_the_answer(tmp_path):
@@ -90,6 +110,27 @@ def test_a_plant_that_changes_after_the_trials_is_caught_by_the_scoring():
 def test_a_controller_that_cannot_stop_a_failure_is_not_trusted():
     verdict = learn(Cliff(), action_limits=(-0.02, 0.02)).verdict
     assert verdict.failure_chance > 0.5 and "end in failure" in " ".join(verdict.reasons)
+
+
+def test_a_final_design_does_not_chase_rewards_that_no_trial_has_seen():
+    class SlowHeater(gymnasium.Env):
+        observation_space, action_space = (
+            Box(-np.inf, np.inf, (1,), np.float64),
+            Box(0.0, 100.0, (1,), np.float64),
+        )
+
+        def reset(self, **options):
+            self.temperature = 20.0
+            return np.array([self.temperature]), {}
+
+        def step(self, action):
+            reward = -abs(self.temperature - 55)
+            self.temperature += 0.008 * (20 + 0.8 * action[0] - self.temperature)
+            return np.array([self.temperature]), reward, False, False, {}
+
+    run = learn(env := SlowHeater(), cost=None, steps=40, trials=3)
+    assert not run.verdict.trusted and "more or longer trials" in run.verdict.reasons[0]
+    assert run.verdict.cost_mean > 0 and run.policy.evaluate(env, 1, steps=400) < 0 and env.temperature < 55
 
 
 def test_ending_early_does_not_count_as_doing_better():

@@ -11,6 +11,7 @@ import platformdirs
 from emulant.api.run import ControlRun
 from emulant.api.storage import load
 from emulant.control.learning import Trial
+from emulant.control.limits import TrialLimits
 from emulant.errors import EmulantError
 from emulant.files.atomic import check_writable
 
@@ -18,8 +19,8 @@ from emulant.files.atomic import check_writable
 class Autosave:
     """`choice` is a path, which is kept; True, for a file that lasts until the run returns; or False."""
 
-    def __init__(self, choice: str | Path | bool, resumed: list[Trial]) -> None:
-        self._temporary = choice is True
+    def __init__(self, choice: str | Path | bool, resumed: list[Trial], limits: TrialLimits) -> None:
+        self.limits, self._temporary = limits, choice is True
         self.path = None if choice is False else _new_file() if choice is True else Path(choice)
         if self.path is not None:
             check_writable(self.path)
@@ -27,20 +28,24 @@ class Autosave:
 
     def __call__(self, trials: list[Trial]) -> None:
         if self.path is not None:
-            ControlRun(tuple(trials)).save(self.path)
+            ControlRun(tuple(trials), limits=self.limits).save(self.path)
 
-    def finish(self) -> None:
-        """The run has returned its trials."""
+    def discard(self) -> None:
+        """For when the run has returned its trials, or has stopped without any."""
         if self._temporary and self.path is not None:
             self.path.unlink(missing_ok=True)
 
 
 def _new_file() -> Path:
+    """Empty, and for this user alone."""
+    prefix = time.strftime("trials-%Y%m%d-%H%M%S-")
     try:
         folder = platformdirs.user_state_path("emulant", ensure_exists=True)
+        descriptor, name = tempfile.mkstemp(".emu", prefix, folder)
     except OSError:  # a container may have no home
-        folder = Path(tempfile.gettempdir())
-    return folder / f"trials-{time.strftime('%Y%m%d-%H%M%S')}-{os.urandom(3).hex()}.emu"
+        descriptor, name = tempfile.mkstemp(".emu", f"emulant-{prefix}")
+    os.close(descriptor)
+    return Path(name)
 
 
 def _check_resumed(path: Path, resumed: list[Trial]) -> None:
@@ -54,6 +59,5 @@ def _check_resumed(path: Path, resumed: list[Trial]) -> None:
             return
     raise EmulantError(
         f"{path} holds earlier work, which would be overwritten. Pass resume=emulant.load({str(path)!r}) to"
-        f" go"
-        " on from its trials, or give autosave another name."
+        " go on from its trials, or give autosave another name."
     )

@@ -1,6 +1,5 @@
 """`emulant.learn_controller`: from a few trials on a plant to a policy."""
 
-import dataclasses
 import functools
 import sys
 from collections.abc import Callable, Mapping, Sequence
@@ -11,7 +10,8 @@ import numpy as np
 
 from emulant.api.autosave import Autosave
 from emulant.api.checks import check_choice, check_count
-from emulant.api.controller import Controller, Story, scoring_episodes
+from emulant.api.control_judging import verdict_on, with_scores
+from emulant.api.controller import Controller, Story
 from emulant.api.dynamics import DynamicsModel
 from emulant.api.kernel_names import parse_kernel
 from emulant.api.progress import progress_bar, trial_line
@@ -20,32 +20,28 @@ from emulant.api.task import (
     cheap_source,
     checked_starts,
     checked_task,
-    make_plant,
+    limited_plant,
+    make_environment,
+    resumed_run,
     resumed_trials,
-    state_bounds,
 )
-from emulant.control.assessment import Assessment, assess
 from emulant.control.designer import Designer
-from emulant.control.endings import with_time_limits
-from emulant.control.evidence import Episodes, learned_reasons
 from emulant.control.guided import GuidedSearch
 from emulant.control.learning import Learner
+from emulant.control.limits import TrialLimits
 from emulant.control.modelling import Modeller
 from emulant.control.mpc import Predictive
 from emulant.control.objective import Cost, TerminalCost
 from emulant.control.pilco import Pilco
-from emulant.control.plant import LONGEST_TRIAL
 from emulant.control.signals import exit_on_signals
 from emulant.control.task import Task
 from emulant.control.tightening import Tightening
 from emulant.core.stopping import CHECKPOINT
 from emulant.dynamics.emulated import Physics
-from emulant.dynamics.interface import Trajectory
 from emulant.gp.family import KINDS
 from emulant.gp.kernels import Kernel
 from emulant.gp.stacking import OwnFit, fit_own, fit_reward, fit_stacked
 
-_IDLE_EPISODES = 10
 _DESIGNERS: dict[str, Callable[[Any], Designer]] = {
     "pilco": Pilco,
     "gps": GuidedSearch,
@@ -118,7 +114,8 @@ def learn_controller(
         evaluate: Fresh episodes to score the controller on, for `run.scores` and the verdict. Where the
             plant may be reset at will, up to ten are run with it idle too.
         evaluate_steps: Where to cut those off, for a plant that never ends an episode itself.
-        resume: An earlier run or policy, whose trials count towards `trials` and are not repeated.
+        resume: An earlier run or policy, whose trials count towards `trials` and are not repeated. Its
+            limits, idle action and `steps` hold unless they are given again.
         autosave: The .emu file that holds the trials so far. By default one in the user's state folder,
             which is removed when the run returns. False writes nothing.
         verbose: Show progress, and a line for each trial, on standard error.
@@ -132,14 +129,17 @@ def learn_controller(
     check_count("evaluate", evaluate, least=0)
     if evaluate_steps is not None:
         check_count("evaluate_steps", evaluate_steps)
-    plant = make_plant(env, action_limits, rate_limit, idle_action)
-    angles, bounds = tuple(np.ravel(angles).tolist()), state_bounds(state_limits, plant)
+    earlier, env = resumed_run(resume), make_environment(env) if isinstance(env, str) else env
+    done = resumed_trials(earlier, env)
+    plant, limits = limited_plant(
+        env, action_limits, rate_limit, idle_action, state_limits, steps, earlier.limits
+    )
+    angles, bounds, steps = tuple(np.ravel(angles).tolist()), limits.states, limits.steps
     task = checked_task(
         Task(cost, terminal_cost, angles, history, physics, steps, horizon, bounds, probability),
         policy,
         plant,
     )
-    done = resumed_trials(resume, plant)
     stand_in, recordings = cheap_source(simulator, plant)
     rng = np.random.default_rng([seed, len(done)])
     changes = functools.partial(fit_stacked, kernel=parse_kernel(kernel), kind=str(model))
@@ -153,28 +153,30 @@ def learn_controller(
     tightening = Tightening(
         method if isinstance(method, Designer) else _DESIGNERS[method](policy), bounds, probability
     )
-    save = Autosave(autosave, done)
-    learner = Learner(
-        modeller, tightening, checked_starts(starts, plant, task, rng), rng, done, save, stand_in
-    )
+    origins, save = checked_starts(starts, plant, task, rng), Autosave(autosave, done, limits)
+    learner = Learner(modeller, tightening, origins, rng, done, save, stand_in)
     if verbose and save.path is not None:
         print(f"Each trial is saved to {save.path} as it ends.", file=sys.stderr)
     verdict, scores = None, None
     try:
         with exit_on_signals():
             _learn(learner, trials, verbose)
-            verdict = _verdict(learner)
+            verdict = verdict_on(learner)
             if evaluate:
-                verdict, scores = _scored(learner, verdict, evaluate, evaluate_steps, seed, verbose)
+                verdict, scores = with_scores(learner, verdict, evaluate, evaluate_steps, seed, verbose)
     except BaseException as error:
-        error.run = _run_of(learner, verdict)  # type: ignore[attr-defined]
+        error.run = _run_of(learner, limits, verdict)  # type: ignore[attr-defined]
         error.add_note(
             f"The {len(learner.trials)} trials so far are kept in this exception's `run`; pass that as"
             " resume=."
         )
+        if not learner.trials:
+            save.discard()
+        elif save.path is not None:
+            error.add_note(f"They are also in {save.path}.")
         raise
-    save.finish()
-    return _run_of(learner, verdict, scores)
+    save.discard()
+    return _run_of(learner, limits, verdict, scores)
 
 
 def _learn(learner: Learner, trials: int, verbose: bool) -> None:
@@ -202,60 +204,19 @@ def _learn(learner: Learner, trials: int, verbose: bool) -> None:
             redesign(batch)
 
 
-def _reasons(
-    learner: Learner,
-    assessment: Assessment,
-    scored: Sequence[Trajectory] = (),
-    idle: Sequence[Trajectory] = (),
-) -> tuple[str, ...]:
-    assert learner.problem is not None and learner.runner is not None
-    # Scoring episodes may be the first to show that the plant's endings are a time limit.
-    paths = with_time_limits([*(trial.trajectory for trial in learner.trials), *scored, *idle])
-    count, task = len(learner.trials), learner.modeller.task
-    episodes = Episodes(
-        paths[0],
-        paths[count - 1] if count > 1 else None,
-        paths[count : count + len(scored)],
-        paths[count + len(scored) :],
-    )
-    return tuple(learned_reasons(learner.problem, learner.runner.policy, assessment, episodes, task))
-
-
-def _verdict(learner: Learner) -> ControlVerdict:
-    assert learner.problem is not None and learner.runner is not None
-    allowed = learner.modeller.task.allowed_chance
-    assessment = assess(learner.problem, learner.runner.policy, allowed, int(learner.rng.integers(2**31)))
-    verdict = ControlVerdict(**vars(assessment), reasons=_reasons(learner, assessment))
-    verdict.warn_of_limits("Run more trials")
-    return verdict
-
-
-def _scored(
-    learner: Learner, verdict: ControlVerdict, count: int, steps: int | None, seed: int, verbose: bool
-) -> tuple[ControlVerdict, np.ndarray]:
-    """The verdict in the light of fresh episodes, and their returns."""
-    assert learner.runner is not None
-    plant, idle_count = learner.modeller.plant, min(count, _IDLE_EPISODES) if learner.starts.may_reset else 0
-    if verbose:
-        beside = f", and on {idle_count} with the plant idle" if idle_count else ""
-        print(
-            f"Scoring on {count} more episodes, which the policy does not learn from{beside}.",
-            file=sys.stderr,
-        )
-    scored = scoring_episodes(learner.runner, plant, count, steps, seed)
-    # A plant that only its controller can bring to an end gets as long as the controller had.
-    idle_steps = steps or max(LONGEST_TRIAL, *(len(path.rewards) for path in scored))
-    idle = [plant.run(lambda _: plant.actuator.idle, idle_steps, seed + index) for index in range(idle_count)]
-    verdict = dataclasses.replace(verdict, reasons=_reasons(learner, verdict, scored, idle))
-    return verdict, np.array([path.rewards.sum() for path in scored])
-
-
-def _run_of(learner: Learner, verdict: ControlVerdict | None, scores: np.ndarray | None = None) -> ControlRun:
+def _run_of(
+    learner: Learner, limits: TrialLimits, verdict: ControlVerdict | None, scores: np.ndarray | None = None
+) -> ControlRun:
     runner, problem = learner.runner, learner.problem
     if runner is None or problem is None:
-        return ControlRun(tuple(learner.trials))
+        return ControlRun(tuple(learner.trials), limits=limits)
     name = getattr(getattr(learner.modeller.plant.environment, "spec", None), "name", "")
     controller = Controller(
-        runner.policy, runner.coordinates, runner.actuator, Story(tuple(learner.trials), verdict, name)
+        runner.policy,
+        runner.coordinates,
+        runner.actuator,
+        Story(tuple(learner.trials), verdict, name, limits),
     )
-    return ControlRun(tuple(learner.trials), controller, DynamicsModel(problem.dynamics), verdict, scores)
+    return ControlRun(
+        tuple(learner.trials), controller, DynamicsModel(problem.dynamics), verdict, scores, limits
+    )

@@ -9,7 +9,7 @@ from emulant.api.checks import check_count
 from emulant.api.plotting import Plottable
 from emulant.api.saving import Saveable
 from emulant.control.learning import Trial
-from emulant.control.limits import Actuator
+from emulant.control.limits import Actuator, TrialLimits
 from emulant.control.plant import MAX_STEPS, Plant
 from emulant.control.policies import Policy
 from emulant.control.runner import Runner
@@ -24,6 +24,7 @@ class Story(NamedTuple):
     trials: tuple[Trial, ...]
     verdict: Any
     plant: str  # its Gymnasium name, if it has one
+    limits: TrialLimits | None = None
 
 
 class Controller(Runner, Saveable, Plottable):

@@ -146,10 +146,11 @@ def _gross_cells(values: np.ndarray, fitter: OutputFitter) -> dict[int, list[Gro
     for column in extreme[np.argsort(second[extreme] / first[extreme])][:_EXAMINED_COLUMNS]:
         # A front that only one run reaches is extreme all along a stretch of its curve. A typo is not.
         alone = np.sum(worst_rows[extreme] == worst_rows[column]) == 1
+        screening = fitter.screen(rows, values[:, column], np.full(len(values), np.nan))
         errors = [
             error
-            for error in fitter.screen(rows, values[:, column], np.full(len(values), np.nan)).gross
-            if error.certain and (alone or error.slip)
+            for error in screening.gross
+            if error.row not in screening.unexplained and (alone or error.slip)
         ]
         if errors:
             found[int(column)] = errors

@@ -115,7 +115,9 @@ class OutputFitter:
             judged, errors = used[fitted.rows], np.full(len(y), np.nan)
             errors[judged] = target[judged] - fitted.emulator.output.to_physical(fitted.held_out.mean)
             found = self.screen(rows, y, errors)
-            result = Screening(result.gross + found.gross, found.spared)
+            result = Screening(
+                result.gross + found.gross, found.spared, result.unexplained + found.unexplained
+            )
             if not found.gross:
                 break
             rows = np.setdiff1d(rows, [error.row for error in found.gross])
@@ -128,14 +130,15 @@ class OutputFitter:
 
     def screen(self, rows: np.ndarray, y: np.ndarray, errors: np.ndarray) -> Screening:
         """Within each fidelity. `errors` are held-out ones, and NaN for rows that have none."""
-        gross, spared = list[GrossError](), list[int]()
+        gross, spared, unexplained = list[GrossError](), list[int](), list[int]()
         levels = np.zeros(len(rows)) if self.levels is None else self.levels[rows]
         for level in (rows[levels == value] for value in np.unique(levels)):
             hints = y[level] - np.median(y[level]) if np.isnan(errors[level]).any() else errors[level]
             found = screen(self.x[level], y[level], hints, self.kernel, self.warp)
             gross += [error._replace(row=int(level[error.row])) for error in found.gross]
             spared += level[list(found.spared)].tolist()
-        return Screening(tuple(gross), tuple(spared))
+            unexplained += level[list(found.unexplained)].tolist()
+        return Screening(tuple(gross), tuple(spared), tuple(unexplained))
 
     def reporting(self, verdict: OutputVerdict, y: np.ndarray, screening: Screening) -> OutputVerdict:
         """The verdict with the rows that were found, of which those left out also get a note."""
@@ -157,7 +160,7 @@ class OutputFitter:
                 dict.fromkeys(labels + row_labels(self.index[list(screening.spared)]) + verdict.outliers)
             ),
             left_out=labels,
-            unexplained=tuple(label for label, error in labelled if not error.certain),
+            unexplained=row_labels(self.index[list(screening.unexplained)]),
         )
 
     def _single(self, rows: np.ndarray, y: np.ndarray) -> Fit:

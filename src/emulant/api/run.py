@@ -14,6 +14,7 @@ from emulant.api.saving import Saveable
 from emulant.api.trust import Trust
 from emulant.control.assessment import Assessment
 from emulant.control.learning import Trial
+from emulant.control.limits import TrialLimits
 from emulant.errors import EmulantWarning
 
 _LISTED_POLES = 6
@@ -86,6 +87,7 @@ class ControlRun(Saveable, Plottable):
     dynamics: DynamicsModel | None = None
     verdict: ControlVerdict | None = None
     scores: np.ndarray | None = None  # the plant's return in each scoring episode
+    limits: TrialLimits | None = None
 
     @property
     def history(self) -> pd.DataFrame:

@@ -13,6 +13,7 @@ from emulant.api.checks import check_choice, check_count, check_traceable, finit
 from emulant.api.controller import Controller, Story
 from emulant.api.run import ControlRun
 from emulant.control.learning import Trial
+from emulant.control.limits import TrialLimits
 from emulant.control.plant import MAX_STEPS, Plant
 from emulant.control.policies import LAWS
 from emulant.control.starts import Starts
@@ -57,10 +58,33 @@ def make_plant(env: Any, action_limits: Any, rate_limit: Any, idle_action: Any =
     if idle is not None and not np.array_equal(plant.actuator.idle, idle):
         raise EmulantError(
             f"idle_action is {idle}, but actions run from {plant.actuator.low} to {plant.actuator.high}. Give"
-            f" one"
-            " inside those limits."
+            " one inside those limits."
         )
     return plant
+
+
+def limited_plant(
+    env: Any,
+    action_limits: Any,
+    rate_limit: Any,
+    idle_action: Any,
+    state_limits: Any,
+    steps: int | None,
+    earlier: TrialLimits | None,
+) -> tuple[Plant, TrialLimits]:
+    """Forgetting an option on resuming must not lift a limit, so `earlier` fills in those not given."""
+    earlier = earlier or TrialLimits(None, None, None, None, None)
+    actions = earlier.actions if action_limits is None else action_limits
+    rate = earlier.rate if rate_limit is None else rate_limit
+    plant = make_plant(env, actions, rate, earlier.idle if idle_action is None else idle_action)
+    actuator, states = plant.actuator, state_bounds(state_limits, plant)
+    return plant, TrialLimits(
+        None if actions is None else np.array([actuator.low, actuator.high]),
+        None if actuator.rate is None else np.array(actuator.rate),
+        None if actuator.rest is None else np.array(actuator.rest),
+        earlier.states if states is None else states,
+        earlier.steps if steps is None else steps,
+    )
 
 
 def cheap_source(simulator: Any, plant: Plant) -> tuple[Plant | None, list[Trajectory]]:
@@ -155,16 +179,19 @@ def checked_task(task: Task, policy: Any, plant: Plant) -> Task:
     return task._replace(angles=tuple(sorted(set(task.angles))))
 
 
-def resumed_trials(earlier: ControlRun | Controller | None, plant: Plant) -> list[Trial]:
-    if earlier is None:
-        return []
-    run = earlier.story if isinstance(earlier, Controller) else earlier
+def resumed_run(earlier: ControlRun | Controller | None) -> ControlRun | Story:
+    run = earlier.story if isinstance(earlier, Controller) else earlier or ControlRun(())
     if not isinstance(run, ControlRun | Story):
         raise EmulantError(
             f"resume needs a run or a learned policy that holds its trials, and this {type(earlier).__name__}"
             " holds none."
         )
-    sizes = len(plant.observation_low), len(plant.actuator.low)
+    return run
+
+
+def resumed_trials(run: ControlRun | Story, env: Any) -> list[Trial]:
+    actions = Plant.action_count(env)
+    sizes = env.observation_space.low.size, actions
     for path in (trial.trajectory for trial in run.trials):
         if (path.observations.shape[1], path.actions.shape[1]) != sizes:
             raise EmulantError(

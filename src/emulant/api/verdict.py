@@ -38,7 +38,7 @@ def accuracy_reasons(name: str, relative_rmse: float, coverage: float, covers: b
     if not relative_rmse < _USELESS_ERROR:
         reasons.append(
             f"The held-out error in {name} is {relative_rmse:.0%} of its sd: little or no better than its"
-            f" average."
+            " average."
         )
     if not covers:
         reasons.append(f"The 95% intervals of {name} hold only {coverage:.0%} of held-out values.")
@@ -59,7 +59,7 @@ class OutputVerdict:
     # For charts, a sample of the rows: observed, mean, sd, and how many sds apart. None in older files.
     points: np.ndarray | None = dataclasses.field(default=None, compare=False, repr=False)
     left_out: tuple[int | str, ...] = ()  # those of the outliers that are gross errors, and were not fitted
-    unexplained: tuple[int | str, ...] = ()  # those of them that may yet be real
+    unexplained: tuple[int | str, ...] = ()  # those that may be either errors or real
 
     @classmethod
     def of(
@@ -112,14 +112,14 @@ class OutputVerdict:
         if self.rows < _FEWEST_ROWS:
             return [
                 f"{self.name} was checked on too few rows to judge: {self.rows}, where {_FEWEST_ROWS} are"
-                f" needed."
+                " needed."
             ]
         reasons = accuracy_reasons(self.name, self.relative_rmse, self.coverage, self._covers)
         if self.unexplained:
             reasons.append(
-                f"The model of {self.name} leaves out an outlier ({', '.join(map(str, self.unexplained))})"
-                f" that may be a real feature. Check it: then remove it, or keep it with outliers='keep'"
-                f" (--outliers keep)."
+                f"The other rows cannot explain the outlier in {self.name}"
+                f" ({', '.join(map(str, self.unexplained))}), which may be an error or a real feature."
+                " Correct it, or if it is real give outliers='keep' (--outliers keep)."
             )
         return reasons
 

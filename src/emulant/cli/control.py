@@ -142,7 +142,7 @@ def control(
         }
         env = _imported("--factory", factory)() if factory else make_environment(str(env_id))
         stack.callback(getattr(env, "close", lambda: None))
-        journal = _new_journal(output)
+        journal = _new_journal(output, resume is not None)
         try:
             run = emulant.learn_controller(
                 env,
@@ -230,9 +230,9 @@ def _imported(option: str, name: str) -> Any:
     return found
 
 
-def _new_journal(output: Path | None) -> Path:
+def _new_journal(output: Path | None, resuming: bool) -> Path:
     """An empty file for the trials, beside the output, under a name that no other run has."""
-    stem = output or Path("control")
+    stem, earlier = output or Path("control"), None
     if not os.access(stem.parent, os.W_OK):
         stem = Path(tempfile.gettempdir(), stem.name)
     for number in itertools.count():
@@ -240,19 +240,22 @@ def _new_journal(output: Path | None) -> Path:
         with contextlib.suppress(FileExistsError):
             path.touch(exist_ok=False)
             break
+        earlier = path
+    if earlier is not None and not resuming:
+        print(f"note: {earlier} holds an earlier run's trials. To go on from them, give --resume {earlier}.")
     return path
 
 
 def _keep_work(run: Any, journal: Path, output: Path | None) -> None:
     """After an error or a signal. The journal is written again, in case it was that which failed."""
     if run is not None and run.trials:
-        save_or_rescue(type(run)(run.trials), journal)
+        save_or_rescue(type(run)(run.trials, limits=run.limits), journal)
     if not journal.stat().st_size:
         journal.unlink()
         return
     if run is not None and run.verdict is not None and output is not None:
         save_or_rescue(run.policy, output)  # only its scoring was cut short
-    print(f"The trials so far are in {journal}. Carry on with --resume {journal}.")
+    print(f"The trials so far are in {journal}. To carry on, repeat the command with --resume {journal}.")
 
 
 def _show(run: Any, output: Path | None, journal: Path | None, as_json: bool) -> None:

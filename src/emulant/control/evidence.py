@@ -6,15 +6,15 @@ from typing import NamedTuple
 import numpy as np
 
 from emulant.control.assessment import LONGEST, Assessment, doing_nothing, performance
-from emulant.control.costing import real_performance
+from emulant.control.costing import real_performance, step_costs
 from emulant.control.policies import Policy
-from emulant.control.simulation import Problem, simulate
+from emulant.control.simulation import PARTICLES, Problem, simulate
 from emulant.control.task import Task
 from emulant.dynamics.interface import Trajectory
 
 _PARTICLES = 128
-# Of the gain over doing nothing. One more swing on the way to a target can cost a quarter of it.
-_LARGEST_SHORTFALL = 1 / 3
+# Of the gain over doing nothing. The last trial had an earlier controller, which may take one swing more.
+_SCORED_SHORTFALL, _TRIAL_SHORTFALL = 0.1, 1 / 3
 _UNSTABLE_RADIUS = 1.01  # an integrator's pole is found only to within this
 _NO_GAIN = "The model expects it to do no better than doing nothing."
 
@@ -58,18 +58,19 @@ def learned_reasons(
     allowed = task.allowed_chance
     if episodes.scored:
         tests, subject = list(episodes.scored), "In the scoring episodes it"
+        steps, share = None, _SCORED_SHORTFALL
         reasons = _scored_reasons(problem, assessment, episodes, allowed)
     elif episodes.last_trial is not None:
         tests, subject = [episodes.last_trial], "The last trial"
+        steps, share = task.steps, _TRIAL_SHORTFALL
         reasons = model_reasons(assessment, allowed)
         if real_performance(problem, tests).failed.any():
             reasons.append("The last trial ended in failure, and nothing has been tried on the plant since.")
     else:
         untried = "No learned controller has been tried on the plant. Run another trial, or score this one."
         return [*model_reasons(assessment, allowed), untried]
-    reasons += _shortfall(
-        problem, policy, assessment, tests, None if episodes.scored else task.steps, subject
-    )
+    reasons += _beyond_rewards(problem, policy)
+    reasons += _shortfall(problem, policy, assessment, tests, steps, share, subject)
     if _no_better_than_random(problem, tests, episodes.exploring):
         reasons.append(f"{subject} did no better than the random actions of the first trial.")
     return reasons
@@ -85,8 +86,7 @@ def _scored_reasons(
         if not paired.beats(idle):
             reasons.append(
                 f"It did no better than doing nothing, with a mean return of {-paired.cost.mean():.4g}"
-                f" against"
-                f" {-idle.cost.mean() + 0:.4g}."
+                f" against {-idle.cost.mean() + 0:.4g}."
             )
     elif not assessment.beats_idle:
         reasons.append(_NO_GAIN)
@@ -96,12 +96,30 @@ def _scored_reasons(
     return reasons
 
 
+def _beyond_rewards(problem: Problem, policy: Policy) -> list[str]:
+    """A controller that ends up at the ceiling on a learned reward has not found the optimum."""
+    ceiling = problem.objective.step_cost.ceiling
+    if not np.isfinite(ceiling):
+        return []
+    best = max(
+        trial.rewards[: len(trial.rewards) - trial.terminated].max(initial=-np.inf)
+        for trial in problem.trials
+    )
+    simulation = simulate(problem, policy.stand_in, min(problem.length, LONGEST), PARTICLES, 0)
+    states, actions = map(np.asarray, simulation.paths)
+    last = -step_costs(problem.objective.step_cost, states[-2], actions[-1])
+    if np.mean((last > (best + ceiling) / 2) & (simulation.survival[-1] > 0.5)) <= 0.5:
+        return []
+    return ["The model expects higher rewards than any trial has reached. Run more or longer trials."]
+
+
 def _shortfall(
     problem: Problem,
     policy: Policy,
     assessment: Assessment,
     tests: list[Trajectory],
     steps: int | None,
+    share: float,
     subject: str,
 ) -> list[str]:
     """Whether real episodes fell well short of what the model expects from the same starts."""
@@ -119,9 +137,7 @@ def _shortfall(
     usual_gain = abs(assessment.idle_cost - assessment.cost_mean) * length / assessment.steps
     gain = max(abs(idle.cost.mean() - expected.cost.mean()), usual_gain)
     # A model that is unsure of its own answer does not earn more room than the gain at stake.
-    room = _LARGEST_SHORTFALL * gain + min(
-        2 * expected.cost.std() / np.sqrt(len(tests)), _LARGEST_SHORTFALL * gain
-    )
+    room = share * gain + min(2 * expected.cost.std() / np.sqrt(len(tests)), _TRIAL_SHORTFALL * gain)
     if real.cost.mean() <= expected.cost.mean() + room:
         return []
     return [

@@ -108,7 +108,7 @@ class Learner:
         if self.simulator is not None:
             self._rehearse(self.simulator)
         trajectories = self.trajectories
-        problem = self.modeller.problem(trajectories, self.starts.observations(trajectories, self.rng))
+        problem = self.modeller.problem(trajectories, self.starts.observations(trajectories, self.rng), final)
         actions = np.concatenate([trial.actions for trial in problem.trials])
         stake = stake_of(step_costs(problem.objective.step_cost, problem.visited, actions))
         for solved, policy in self.tightening.designs(problem, stake, self.rng, final, advance):

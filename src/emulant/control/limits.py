@@ -42,6 +42,16 @@ class Actuator(eqx.Module):
         return (2 * action - low - high) / (high - low).clip(1e-100)
 
 
+class TrialLimits(NamedTuple):
+    """What the user asked of a run's trials, or None. A resumed run keeps each that is not given again."""
+
+    actions: np.ndarray | None  # (2, actions)
+    rate: np.ndarray | None
+    idle: np.ndarray | None
+    states: np.ndarray | None  # (2, observations)
+    steps: int | None
+
+
 class StateLimits(NamedTuple):
     """Bounds on observations, perhaps infinite, and the charge that keeps a design inside them."""
 

@@ -22,6 +22,7 @@ from emulant.dynamics.interface import Trajectory
 _HORIZONS = (50, 100, 200)
 _LONGEST_HISTORY = 6
 _NEGLIGIBLE_MISS = 0.05
+_REWARD_HEADROOM = 0.1  # of the range of the rewards seen
 
 
 class Regression(Protocol):
@@ -55,7 +56,7 @@ class Modeller:
     _fits: dict[Any, Regression] = dataclasses.field(default_factory=dict)
     _horizon: int = 0
 
-    def problem(self, trials: list[Trajectory], starts: np.ndarray) -> Problem:
+    def problem(self, trials: list[Trajectory], starts: np.ndarray, final: bool = False) -> Problem:
         dynamics = self._dynamics(trials)
         prepare_draws(dynamics)
         coordinates = dynamics.coordinates
@@ -65,7 +66,7 @@ class Modeller:
             dynamics,
             coordinates,
             self.plant.actuator,
-            build_objective(self.task, self._step_cost(trials, coordinates), trials, data),
+            build_objective(self.task, self._step_cost(trials, coordinates, final), trials, data),
             np.asarray(coordinates.start(starts, self.plant.actuator.idle)),
             data.states,
             tuple(trials),
@@ -166,7 +167,7 @@ class Modeller:
         correction, fit = self._regress(key, real._replace(y=y - slope * guesses))
         return Corrected.of(lower, slope, correction), fit
 
-    def _step_cost(self, trials: list[Trajectory], coordinates: Coordinates) -> StepCost:
+    def _step_cost(self, trials: list[Trajectory], coordinates: Coordinates, final: bool) -> StepCost:
         if self.task.cost is not None:
             return StepCost(coordinates, self.task.cost, None)
 
@@ -182,4 +183,8 @@ class Modeller:
 
         real, rewarded = table(trials), [path for path in self.rehearsals if np.isfinite(path.rewards).all()]
         key = "reward", real.x.shape[1], coordinates.circular
-        return StepCost(coordinates, None, self._regress(key, real, table(rewarded) if rewarded else None)[0])
+        cheap = table(rewarded) if rewarded else None
+        # A trend that promises more is tested by the next trial, but none follows the last design.
+        seen = real.y if cheap is None else np.vstack([real.y, cheap.y])
+        ceiling = seen.max() + _REWARD_HEADROOM * np.ptp(seen) if final else np.inf
+        return StepCost(coordinates, None, self._regress(key, real, cheap)[0], np.asarray(ceiling))

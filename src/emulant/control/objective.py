@@ -6,11 +6,12 @@ from typing import NamedTuple, TypeAlias
 import equinox as eqx
 import jax
 import jax.numpy as jnp
+import numpy as np
 
 from emulant.control.endings import Ending
 from emulant.control.limits import StateLimits
 from emulant.control.rollout import Paths
-from emulant.core.arrays import Array
+from emulant.core.arrays import Array, as_floats
 from emulant.core.emulator import Emulator, in_single_precision
 from emulant.dynamics.coordinates import Coordinates
 
@@ -24,14 +25,17 @@ class StepCost(eqx.Module):
     coordinates: Coordinates
     given: Cost | None
     reward: Emulator | None
+    # A learned reward that is extrapolated beyond this counts against a design, by as much again.
+    ceiling: Array = eqx.field(converter=as_floats, default=np.inf)
 
     def __call__(self, states: Array, actions: Array) -> Array:
         """Takes any leading axes."""
         flat_states, flat_actions = (array.reshape(-1, array.shape[-1]) for array in (states, actions))
         if self.reward is not None:
-            costs = -in_single_precision(self.reward.mean_function())(
+            rewards = in_single_precision(self.reward.mean_function())(
                 self.coordinates.inputs(flat_states, flat_actions)
             )
+            costs: Array = -jnp.minimum(rewards, 2 * self.ceiling - rewards)
         else:
             assert self.given is not None
             costs = jax.vmap(self.given)(self.coordinates.observation(flat_states), flat_actions)

@@ -22,8 +22,7 @@ MAX_STEPS = 100_000
 MAX_CHANNELS = 200
 _OLD_GYM = (
     "The plant has the old Gym interface: {}. Gymnasium's reset(seed=...) returns (observation, info), and"
-    " its"
-    " step returns (observation, reward, terminated, truncated, info). Update the plant, or wrap it in"
+    " its step returns (observation, reward, terminated, truncated, info). Update the plant, or wrap it in"
     " shimmy.GymV21CompatibilityV0."
 )
 
@@ -211,7 +210,7 @@ def _check_interface(environment: Any) -> None:
     ):
         raise EmulantError(
             f"{environment!r:.80} is not an environment. Give a Gymnasium id, or an instance with reset and"
-            f" step."
+            " step."
         )
     if type(getattr(environment, "action_space", None)).__module__.startswith("gym."):
         raise EmulantError(_OLD_GYM.format("its spaces are from the gym package"))

@@ -25,7 +25,7 @@ TYPES = {
     "component": _stored("api.components:Component", "part inputs outputs"),
     "correction": _stored("api.components:Correction", "slope model after"),
     "controller": _stored("api.controller:Controller", "policy coordinates actuator story"),
-    "story": _stored("api.controller:Story", "trials verdict plant"),
+    "story": _stored("api.controller:Story", "trials verdict plant limits"),
     "plant_controller": _stored(
         "api.design:PlantController", "policy coordinates actuator observations actions verdict"
     ),
@@ -51,7 +51,7 @@ TYPES = {
         "draws steps cost_mean cost_low cost_high idle_cost beats_idle end_chance failure_chance limit_chance"
         " allowed_chance outside_share pole_parts stable_share reasons",
     ),
-    "run": _stored("api.run:ControlRun", "trials policy dynamics verdict scores"),
+    "run": _stored("api.run:ControlRun", "trials policy dynamics verdict scores limits"),
     "support": _stored("api.support:Support", "scaling axes low high doubtful_sd"),
     "system": _stored("api.system:System", "components corrections"),
     "output_verdict": _stored(
@@ -63,13 +63,14 @@ TYPES = {
     "trial": _stored("control.learning:Trial", "trajectory realised predicted predicted_sd forecast"),
     "actuator": _stored("control.limits:Actuator", "low high rate rest"),
     "state_limits": _stored("control.limits:StateLimits", "low high scale margin weight softness"),
+    "trial_limits": _stored("control.limits:TrialLimits", "actions rate idle states steps"),
     "planner": _stored(
         "control.mpc:Planner", "law dynamics objective horizon length seed features noise proposals warm"
     ),
     "objective": _stored(
         "control.objective:Objective", "step_cost terminal_cost endings centre scale caution limits"
     ),
-    "step_cost": _stored("control.objective:StepCost", "coordinates given reward"),
+    "step_cost": _stored("control.objective:StepCost", "coordinates given reward ceiling"),
     "feedback": _stored("control.policies:Feedback", "law actuator coordinates centre scale overdrive"),
     "linear_law": _stored("control.policies:LinearLaw", "gain offset"),
     "network_law": _stored(
@@ -117,7 +118,6 @@ TYPES = {
     "sum": _stored("gp.kernels.base:Sum", "left right"),
     "constant": _stored("gp.kernels.explicit:Constant", "variance"),
     "linear": _stored("gp.kernels.explicit:Linear", "lengthscale origin"),
-    "quadratic": _stored("gp.kernels.explicit:Quadratic", "lengthscale origin"),
     "varying_noise": _stored("gp.kernels.explicit:VaryingNoise", "variance kernel centres weights"),
     "white": _stored("gp.kernels.explicit:White", "variance"),
     "levels": _stored("gp.kernels.levels:Levels", "parts loadings noises"),

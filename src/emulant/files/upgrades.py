@@ -39,8 +39,10 @@ _NEW_IN_2: dict[str, Fields] = {
     "output_verdict": {"points": None, "left_out": [], "unexplained": []},
     "planner": {"features": 64},
     "radial_law": {"output_gain": 0.5, "direct_gain": 0.3},
-    "run": {"scores": None},
+    "run": {"scores": None, "limits": None},
     "state_limits": {"softness": 0.02},
+    "step_cost": {"ceiling": np.inf},
+    "story": {"limits": None},
     "tracking_verdict": _UNJUDGED,
     "trial": {"forecast": None},
 }

@@ -66,11 +66,16 @@ class ExactGP(_Posterior):
     def with_outputs_scaled(self, factor: float) -> Self:
         return eqx.tree_at(lambda gp: (gp.y, gp.weights), self, (factor * self.y, factor * self.weights))
 
-    def leave_one_out(self) -> Moments:
-        """Each training row predicted from all the others, in closed form."""
-        precision = np.einsum("ij,ij->j", self.whitener, self.whitener)
+    def leave_one_out(self, groups: np.ndarray | None = None) -> Moments:
+        """Each training row predicted from all the others, or all outside its group, in closed form."""
+        variances = 1 / np.einsum("ij,ij->j", self.whitener, self.whitener)
+        errors = np.asarray(self.weights * variances)
+        for group in () if groups is None else np.flatnonzero(np.bincount(groups) > 1):
+            rows = np.flatnonzero(groups == group)
+            covariance = np.linalg.inv(self.whitener[:, rows].T @ self.whitener[:, rows])
+            errors[rows], variances[rows] = covariance @ self.weights[rows], np.diag(covariance)
         noise = np.asarray(noise_at(self.kernel, _padded_if_small(self.x), self.noise))[: len(self.x)]
-        return Moments(self.y - self.weights / precision, np.maximum(1 / precision - noise, 0), noise)
+        return Moments(self.y - errors, np.maximum(variances - noise, 0), noise)
 
     def predict_few(self, x: np.ndarray) -> Moments:
         """`predict`, from the covariance of the data with these rows added, which is compiled already."""

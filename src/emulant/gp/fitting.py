@@ -89,11 +89,24 @@ class UnitData:
     def latent_values(self, emulator: Transformed) -> np.ndarray:
         return np.asarray(cast(OutputMap, emulator.output).from_unit(self.y))
 
-    def leave_one_out(self, emulator: Transformed) -> tuple[Moments, np.ndarray]:
-        """Latent predictions, and the latent values that they predict."""
+    def replicates(self) -> np.ndarray:
+        """A group for each row. Rows with equal inputs predict each other, so they are held out together.
+
+        A design of only a few points, or of two levels, has no room between them, and is used as it is.
+        """
+        points, groups = np.unique(self.x, axis=0, return_inverse=True)
+        graded = any(len(np.unique(column)) > 2 for column in points.T)
+        return groups.ravel() if graded and _FOLDS <= len(points) < len(self.x) else np.arange(len(self.x))
+
+    def leave_one_out(
+        self, emulator: Transformed, groups: np.ndarray | None = None
+    ) -> tuple[Moments, np.ndarray]:
+        """Latent predictions, and the latent values that they predict. Only an exact GP takes `groups`."""
         y = self.latent_values(emulator)
         latent = cast(ExactGP | SparseGP, emulator.latent)
-        return (latent.leave_one_out() if isinstance(latent, ExactGP) else latent.leave_one_out(self.x, y)), y
+        return (
+            latent.leave_one_out(groups) if isinstance(latent, ExactGP) else latent.leave_one_out(self.x, y)
+        ), y
 
 
 def fit_gp(
@@ -150,16 +163,25 @@ def _fit(data: UnitData, order: np.ndarray, optimum: Optimum, searched: bool, in
     emulator = data.emulator(optimum, points)
 
     settings = settings_count(optimum.hyperparameters)
-    refit = points is None and 3 <= len(y) < min((20 if searched else 5) * settings, _SEARCH_ROWS / 2)
+    groups = data.replicates() if points is None else np.arange(len(y))
+    count = groups.max() + 1
+    refit = points is None and 3 <= count < (20 if searched else 5) * settings and len(y) < _SEARCH_ROWS / 2
     judged = data if points is None else data.take(slice(JUDGED_ROWS))
     held_out, latent = (
-        _held_out_with_refits(data, optimum, emulator) if refit else judged.leave_one_out(emulator)
+        _held_out_with_refits(data, optimum, emulator, groups)
+        if refit
+        else judged.leave_one_out(emulator, groups)
     )
     emulator, held_out = widened(
         emulator, held_out, calibration(held_out, latent, settings, refit, bool(varies(y)))
     )
     words = f"{'exact' if points is None else 'sparse'} GP, {optimum.hyperparameters.kernel.describe()}"
-    return Fit(emulator, words, order[: len(latent)], held_out, "leave-one-out" + " with refits" * refit)
+    method = (
+        "leave-one-out"
+        + (" with refits" if refit else "")
+        + (", replicates together" if count < len(y) else "")
+    )
+    return Fit(emulator, words, order[: len(latent)], held_out, method)
 
 
 def settled(
@@ -231,20 +253,20 @@ def _sparse_optimum(data: UnitData, optimum: Optimum, most: int) -> tuple[Optimu
 
 
 def _held_out_with_refits(
-    data: UnitData, optimum: Optimum, emulator: Transformed
+    data: UnitData, optimum: Optimum, emulator: Transformed, groups: np.ndarray
 ) -> tuple[Moments, np.ndarray]:
     """Leave-one-out with hyperparameters refitted without the row's fold.
 
     With few rows to a setting, the settings themselves overfit, and plain leave-one-out flatters.
     """
     rows = len(data.y)
-    folds = np.arange(rows) % _FOLDS
+    folds = groups % _FOLDS
     parts = np.empty((3, rows))
     latent, output = data.latent_values(emulator), cast(OutputMap, emulator.output)
     for fold in range(min(_FOLDS, rows)):
         evidence = data.take(folds != fold).evidence(rows, size=rows)
         other = data.emulator(climb(evidence, optimum.defaults, optimum.hyperparameters, tolerance=0.1))
-        moments, _ = data.leave_one_out(other)
+        moments, _ = data.leave_one_out(other, groups)
         # Carry the prediction's median and its one-sd quantiles over to the final emulator's latent scale.
         reach = np.sqrt(moments.variance + moments.noise)
         low, middle, high = (

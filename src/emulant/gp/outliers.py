@@ -22,7 +22,7 @@ _ROUNDS = 4
 _LARGEST_SHARE, _MOST_SUSPECTS = 0.15, 100
 _JUDGING_ROWS = 600
 _STANDS_OUT = 2.0  # a suspect's error over that of a row a few places below it
-_FAINTEST_FLANK = 1e-3  # of its peak
+_FAINTEST_FLANK, _FAINTEST_TWIN = 1e-3, 0.2  # a neighbour's error, over the suspect's
 # In sds of the other values: the least error to look into, to blame on a rough slip, and on no slip.
 _SMALLEST_HINT, _SMALLEST_ERROR, _UNEXPLAINED_ERROR = 0.1, 0.5, 3.0
 # Errors as multiples of the yardstick: enough with a slip to explain it, enough alone, and beyond doubt.
@@ -38,12 +38,12 @@ class GrossError(NamedTuple):
     row: int
     expected: float  # from the other rows
     slip: float | None  # the factor that the value seems to have been multiplied by
-    certain: bool  # if not, it may be a real feature that only this row has met
 
 
 class Screening(NamedTuple):
     gross: tuple[GrossError, ...] = ()
-    spared: tuple[int, ...] = ()  # rows that are far out too, but more likely real
+    spared: tuple[int, ...] = ()  # rows that are far out too, but may be real
+    unexplained: tuple[int, ...] = ()  # rows of either kind that only the user can judge
 
 
 class _Suspects(NamedTuple):
@@ -109,24 +109,32 @@ def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | No
     suspects = _forward_search(y, errors, set_aside)
     if suspects is None:
         return Screening()
+    flanked, twinned = (_supported(x, suspects, faintest) for faintest in (_FAINTEST_FLANK, _FAINTEST_TWIN))
+
+    def beyond_doubt(some: _Suspects) -> np.ndarray:
+        absurd = some.absurd & (~np.isin(some.rows, flanked) | some.slipped_roughly)
+        return (some.slipped_exactly | absurd) & ~np.isin(some.rows, twinned)
+
     # Each row that is set aside lowers the yardstick. So several must each be beyond doubt, and then be so
     # again with the innocent ones back in the fit.
-    supported = set(suspects.rows[_supported(x, suspects)].tolist())
-    clear = suspects.rows[_beyond_doubt(suspects, supported)]
-    if len(clear) > 1 and _beyond_doubt(several := set_aside(*clear), supported).all():
+    clear = suspects.rows[beyond_doubt(suspects)]
+    if len(clear) > 1 and beyond_doubt(several := set_aside(*clear)).all():
         return _convicted(several)
-    alone = set_aside(suspects.rows[np.where(suspects.far, suspects.excess, 0).argmax()])
-    row = int(alone.rows[0])
-    unexplained = (
-        alone.excess[0] > _GROSS
-        and abs(alone.misses[0]) > _UNEXPLAINED_ERROR * alone.spread
-        and not _is_outermost(x, row)
+    alone = set_aside(
+        clear[0] if len(clear) == 1 else suspects.rows[np.where(suspects.far, suspects.excess, 0).argmax()]
     )
-    if _beyond_doubt(alone, supported)[0] or (
-        row not in supported and (unexplained or alone.ordinary_if_mended[0])
-    ):
+    row = int(alone.rows[0])
+    if beyond_doubt(alone)[0]:
         return _convicted(alone)
-    return Screening(spared=(row,) if alone.far[0] else ())
+    if not alone.far[0]:
+        return Screening()
+    if row in flanked:
+        return Screening(spared=(row,))
+    gross = alone.excess[0] > _GROSS
+    large = abs(alone.misses[0]) > _UNEXPLAINED_ERROR * alone.spread
+    if alone.ordinary_if_mended[0] or (gross and large and not _is_outermost(x, row)):
+        return _convicted(alone)
+    return Screening(spared=(row,), unexplained=(row,) if gross else ())
 
 
 def _forward_search(
@@ -185,7 +193,7 @@ def _judged(
     # Padded to the whole table, whose fit has been compiled already.
     emulator = data.emulator(settled(data, kernel, warp, size=len(x) if len(x) <= _JUDGING_ROWS else None))
     output, gp = cast(OutputMap, emulator.output), cast(ExactGP, emulator.latent)
-    held_out = gp.leave_one_out()
+    held_out = gp.leave_one_out(data.replicates())
     errors = np.zeros(len(y))
     errors[others] = y[others] - output.to_physical(held_out.mean)
     predicted = gp.predict_few(np.asarray(data.inputs(x[suspects])))
@@ -201,19 +209,17 @@ def _judged(
     )
 
 
-def _supported(x: np.ndarray, suspects: _Suspects) -> np.ndarray:
-    """Whether each has a near neighbour that is also far out, and to the same side: the flank of a peak."""
-    distances, misses = _distances(x, suspects.rows), suspects.misses
-    count = min(2 * x.shape[1], len(x) // 4)
-    near = distances[:, suspects.rows] <= np.partition(distances, count, axis=1)[:, [count]]
-    alike = suspects.far & (misses / misses[:, None] > _FAINTEST_FLANK)
+def _supported(x: np.ndarray, suspects: _Suspects, faintest: float) -> np.ndarray:
+    """The rows with a neighbour that is also far out, and to the same side: a peak, or a regime."""
+    rows, misses = suspects.rows, suspects.misses
+    distances, count = _distances(x, rows), min(2 * x.shape[1], len(x) // 4)
+    near = distances[:, rows] <= np.partition(distances, count, axis=1)[:, [count]]
+    # Rows past a threshold in one input are neighbours, however far apart they are in the others.
+    others = np.delete(x, rows, axis=0)
+    beyond = np.hstack([x[rows] < others.min(axis=0), x[rows] > others.max(axis=0)])
+    alike = suspects.far & (misses / misses[:, None] > faintest)
     np.fill_diagonal(alike, False)
-    return np.any((near | near.T) & alike, axis=1)
-
-
-def _beyond_doubt(suspects: _Suspects, supported: set[int]) -> np.ndarray:
-    unsupported = ~np.isin(suspects.rows, list(supported))
-    return suspects.slipped_exactly | (suspects.absurd & (unsupported | suspects.slipped_roughly))
+    return rows[np.any((near | near.T | beyond @ beyond.T) & alike, axis=1)]
 
 
 def _is_outermost(x: np.ndarray, row: int) -> bool:
@@ -225,16 +231,10 @@ def _is_outermost(x: np.ndarray, row: int) -> bool:
 def _convicted(suspects: _Suspects) -> Screening:
     slipped = suspects.slipped_exactly | suspects.ordinary_if_mended
     certain = suspects.slipped_exactly | suspects.absurd | (slipped & (suspects.excess > _GROSS))
-    found = zip(
-        suspects.rows.tolist(),
-        suspects.expected.tolist(),
-        suspects.slips.tolist(),
-        slipped,
-        certain.tolist(),
-        strict=True,
-    )
-    return Screening(
-        tuple(
-            GrossError(row, value, slip if named else None, sure) for row, value, slip, named, sure in found
+    gross = (
+        GrossError(int(row), float(expected), float(slip) if named else None)
+        for row, expected, slip, named in zip(
+            suspects.rows, suspects.expected, suspects.slips, slipped, strict=True
         )
     )
+    return Screening(tuple(gross), unexplained=tuple(suspects.rows[~certain].tolist()))

@@ -18,7 +18,7 @@ from emulant.errors import EmulantError
 from emulant.gp.evidence import ExactEvidence
 from emulant.gp.family import CANDIDATE_ROWS, Refit, refit
 from emulant.gp.fitting import UnitData
-from emulant.gp.kernels import RBF, Kernel, Linear, Quadratic
+from emulant.gp.kernels import Kernel, Linear, Matern52
 from emulant.gp.optimise import Optimum, climb
 from emulant.gp.sparse import SparseGP, greedy_inducing
 
@@ -72,15 +72,15 @@ def fit_reward(
 
     A controller rests at the model's peak, so the peak must be in the right place. A kink or a cliff among
     the poor rewards would shorten a stationary kernel's lengthscales everywhere, so each row's noise grows
-    with its shortfall from the best. The trend is a parabola along each input, as most costs are near their
-    optimum. For the `circular` inputs, cosines and sines, it is a line: a squared chord is linear in them.
+    with its shortfall from the best. The trend is a quadratic form, as most costs are near their optimum.
+    In the `circular` inputs, cosines and sines, it is linear, as a squared chord is.
     """
     spread_first = _farthest_first(x, _SETTINGS_ROWS)
     data = UnitData.of(x[spread_first], y[spread_first, 0])
     shortfall = (rewards.max() - rewards[spread_first]) / Scaling.of(rewards).span
     row_noise = (_WORST_REWARD_SD * shortfall**2) ** 2
     straight = [column for column in range(x.shape[1]) if column not in circular]
-    kernel, most = RBF() + Linear() + Quadratic().on(*straight), _inducing_count(x)
+    kernel, most = Matern52() + Linear() + (Linear() * Linear()).on(*straight), _inducing_count(x)
     with blas_threads(0):
         optimum = _settle(
             data, kernel, None if previous is None else previous.optima[0], row_noise[:_SETTINGS_ROWS]

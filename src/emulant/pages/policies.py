@@ -178,7 +178,7 @@ def controller_page(controller: Controller) -> Page:
     story = controller.story
     if story is None:
         return _page(controller, (), getattr(controller, "verdict", None), "")
-    return _page(controller, *story)
+    return _page(controller, story.trials, story.verdict, story.plant)
 
 
 def run_page(run: ControlRun) -> Page:

@@ -47,16 +47,6 @@ class Linear(Explicit):
         return ((x if self.origin is None else x - self.origin) / or_one(self.lengthscale)).T
 
 
-class Quadratic(Explicit):
-    """Σ (a - origin)²(b - origin)² / lengthscale⁴: a parabola along each input, with no cross terms."""
-
-    lengthscale: Array | None = setting()
-    origin: Array | None = setting()
-
-    def features(self, x: Array) -> Array:
-        return Linear(self.lengthscale, self.origin).features(x) ** 2
-
-
 class Constant(Explicit):
     variance: Array = setting(1.0)
 
