@@ -17,7 +17,6 @@ from typing import Any
 from emulant.api.columns import where
 from emulant.api.telling import MARKS, Results, Teller, read_results
 from emulant.errors import EmulantError, EmulantWarning
-from emulant.files.names import split_unit
 from emulant.files.tables import MAX_BYTES, read_text
 from emulant.space.variables import Choice
 
@@ -49,10 +48,8 @@ def untold(given: Any, teller: Teller) -> str | None:
 def _untold_cells(results: Results, teller: Teller) -> str | None:
     if results.unused:
         return f"The study keeps no column {results.unused[0]!r}."
-    names = {*teller.plan.space.variables, *teller.plan.outputs}
-    for header in results.table.columns:
-        if header not in names and split_unit(header)[1]:
-            return f"The study does not keep the unit in {header!r}."
+    if results.with_units:
+        return f"The study does not keep the unit in {results.with_units[0]!r}."
     for row in range(len(results.table)):
         if results.is_waiting(row) and not teller.is_as_asked(results, row):
             return f"A row with no result is not as it was asked for: {where(results.table.iloc[:, 0], row)}."

@@ -15,6 +15,7 @@ from emulant.api.ledger import Ledger
 from emulant.api.plan import RESERVED, Plan
 from emulant.api.study_space import columns_found, input_column, input_numbers
 from emulant.errors import EmulantError, EmulantWarning
+from emulant.files.names import split_unit
 from emulant.files.tables import read_table
 from emulant.space.variables import ROUNDING, Choice
 from emulant.trials.records import ADJUSTED, Trial
@@ -43,6 +44,7 @@ class Results(NamedTuple):
     outputs: list[dict[str, float]]
     failed: np.ndarray
     unused: list[str]  # columns that hold something, and are none of the study's
+    with_units: list[str]  # headers to which a unit was added, which the study does not keep
 
     def is_waiting(self, row: int) -> bool:
         return not self.outputs[row] and not self.failed[row]
@@ -92,7 +94,8 @@ def read_results(given: Any, plan: Plan, decimal: str | None = None) -> Results:
         {name: float(value) for name, value in zip(plan.outputs, row, strict=True) if value == value}
         for row in values
     ]
-    return Results(table, numbers(column("trial"), gaps=True), outputs, failed, unused)
+    with_units = [header for name, header in found.items() if split_unit(header)[1] != split_unit(name)[1]]
+    return Results(table, numbers(column("trial"), gaps=True), outputs, failed, unused, with_units)
 
 
 def _has_entries(cells: pd.Series) -> bool:

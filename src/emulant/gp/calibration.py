@@ -13,13 +13,19 @@ _CAP = 4.0  # in sds
 
 
 def calibration(
-    held_out: Moments, latent: np.ndarray, settings: int, refitted: bool, informative: bool
+    held_out: Moments,
+    latent: np.ndarray,
+    settings: int,
+    refitted: bool,
+    informative: bool,
+    groups: int | None = None,
 ) -> float:
     """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
 
     It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.
+    Replicates err together, so there it counts their `groups`.
     """
-    rows = len(latent)
+    rows = groups or len(latent)
     squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
     mean_square = _winsorised_mean(squares) if informative else 1.0
     # Refits start from the full fit and keep its kernel, so they still flatter all but the noise.

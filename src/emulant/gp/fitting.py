@@ -173,7 +173,9 @@ def _fit(data: UnitData, order: np.ndarray, optimum: Optimum, searched: bool, in
         else judged.leave_one_out(emulator, groups)
     )
     emulator, held_out = widened(
-        emulator, held_out, calibration(held_out, latent, settings, refit, bool(varies(y)))
+        emulator,
+        held_out,
+        calibration(held_out, latent, settings, refit, bool(varies(y)), min(count, len(latent))),
     )
     words = f"{'exact' if points is None else 'sparse'} GP, {optimum.hyperparameters.kernel.describe()}"
     method = (

@@ -21,8 +21,9 @@ _FEWEST_ROWS = 10
 _ROUNDS = 4
 _LARGEST_SHARE, _MOST_SUSPECTS = 0.15, 100
 _JUDGING_ROWS = 600
+_JUMP_NEIGHBOURS = 4  # for each input
 _STANDS_OUT = 2.0  # a suspect's error over that of a row a few places below it
-_FAINTEST_FLANK, _FAINTEST_TWIN = 1e-3, 0.2  # a neighbour's error, over the suspect's
+_FAINTEST_FLANK, _FAINTEST_TWIN = 1e-3, 1 / 3  # a neighbour's error, over the suspect's
 # In sds of the other values: the least error to look into, to blame on a rough slip, and on no slip.
 _SMALLEST_HINT, _SMALLEST_ERROR, _UNEXPLAINED_ERROR = 0.1, 0.5, 3.0
 # Errors as multiples of the yardstick: enough with a slip to explain it, enough alone, and beyond doubt.
@@ -109,11 +110,12 @@ def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | No
     suspects = _forward_search(y, errors, set_aside)
     if suspects is None:
         return Screening()
-    flanked, twinned = (_supported(x, suspects, faintest) for faintest in (_FAINTEST_FLANK, _FAINTEST_TWIN))
+    twinned = _supported(x, suspects, _FAINTEST_TWIN, _SUSPICIOUS)
+    flanked = np.union1d(twinned, _supported(x, suspects, _FAINTEST_FLANK, _GROSS))
 
     def beyond_doubt(some: _Suspects) -> np.ndarray:
         absurd = some.absurd & (~np.isin(some.rows, flanked) | some.slipped_roughly)
-        return (some.slipped_exactly | absurd) & ~np.isin(some.rows, twinned)
+        return (some.slipped_exactly | absurd) & ~np.isin(some.rows, twinned) & ~_at_a_jump(x, y, some)
 
     # Each row that is set aside lowers the yardstick. So several must each be beyond doubt, and then be so
     # again with the innocent ones back in the fit.
@@ -128,8 +130,8 @@ def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | No
         return _convicted(alone)
     if not alone.far[0]:
         return Screening()
-    if row in flanked:
-        return Screening(spared=(row,))
+    if row in flanked or _at_a_jump(x, y, alone)[0]:
+        return Screening(spared=(row,), unexplained=(row,) if alone.excess[0] > _ABSURD else ())
     gross = alone.excess[0] > _GROSS
     large = abs(alone.misses[0]) > _UNEXPLAINED_ERROR * alone.spread
     if alone.ordinary_if_mended[0] or (gross and large and not _is_outermost(x, row)):
@@ -209,7 +211,7 @@ def _judged(
     )
 
 
-def _supported(x: np.ndarray, suspects: _Suspects, faintest: float) -> np.ndarray:
+def _supported(x: np.ndarray, suspects: _Suspects, faintest: float, excess: float) -> np.ndarray:
     """The rows with a neighbour that is also far out, and to the same side: a peak, or a regime."""
     rows, misses = suspects.rows, suspects.misses
     distances, count = _distances(x, rows), min(2 * x.shape[1], len(x) // 4)
@@ -217,9 +219,18 @@ def _supported(x: np.ndarray, suspects: _Suspects, faintest: float) -> np.ndarra
     # Rows past a threshold in one input are neighbours, however far apart they are in the others.
     others = np.delete(x, rows, axis=0)
     beyond = np.hstack([x[rows] < others.min(axis=0), x[rows] > others.max(axis=0)])
-    alike = suspects.far & (misses / misses[:, None] > faintest)
+    alike = suspects.far & (suspects.excess > excess) & (misses / misses[:, None] > faintest)
     np.fill_diagonal(alike, False)
     return rows[np.any((near | near.T | beyond @ beyond.T) & alike, axis=1)]
+
+
+def _at_a_jump(x: np.ndarray, y: np.ndarray, suspects: _Suspects) -> np.ndarray:
+    """Whether some of each row's neighbours share its value, and none lies midway to the expected one."""
+    distances = _distances(x, suspects.rows)
+    distances[:, suspects.rows] = np.inf
+    neighbours = np.argsort(distances, axis=1)[:, : min(_JUMP_NEIGHBOURS * x.shape[1], len(x) // 3)]
+    shares = (y[neighbours] - suspects.expected[:, None]) / suspects.misses[:, None]
+    return np.any(np.abs(shares - 1) < 1 / 3, axis=1) & ~np.any(np.abs(shares - 0.5) < 1 / 6, axis=1)
 
 
 def _is_outermost(x: np.ndarray, row: int) -> bool:
