@@ -16,10 +16,10 @@ from emulant.api.columns import (
     numbers,
 )
 from emulant.api.fields import LEAST_OUTPUTS, MOST_COMPONENTS, Basis, FieldModel
-from emulant.api.kernel_names import on_expanded_columns, parse_kernel
+from emulant.api.kernel_names import parse_kernel
 from emulant.api.model import Model
 from emulant.api.output_fitter import OutputFitter
-from emulant.api.schemas import schema_of, without_summaries
+from emulant.api.schemas import on_expanded_columns, schema_of, without_summaries
 from emulant.api.verdict import TableVerdict
 from emulant.core.emulator import Moments
 from emulant.core.transforms import varies

@@ -2,10 +2,9 @@
 
 import dataclasses
 import warnings
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
-import pandas as pd
 
 from emulant.api.controller import Controller
 from emulant.api.dynamics import DynamicsModel
@@ -16,6 +15,9 @@ from emulant.control.assessment import Assessment
 from emulant.control.learning import Trial
 from emulant.control.limits import TrialLimits
 from emulant.errors import EmulantWarning
+
+if TYPE_CHECKING:
+    import pandas as pd
 
 _LISTED_POLES = 6
 
@@ -90,8 +92,10 @@ class ControlRun(Saveable, Plottable):
     limits: TrialLimits | None = None
 
     @property
-    def history(self) -> pd.DataFrame:
+    def history(self) -> "pd.DataFrame":
         """A row for each trial."""
+        import pandas as pd  # slow to import, and learning needs none of it
+
         return pd.DataFrame(
             {
                 "trial": number,

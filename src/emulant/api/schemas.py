@@ -4,6 +4,7 @@ from collections import Counter, defaultdict
 from collections.abc import Sequence
 from typing import Any
 
+import jax
 import numpy as np
 import pandas as pd
 
@@ -19,8 +20,10 @@ from emulant.api.columns import (
 )
 from emulant.errors import EmulantError
 from emulant.files.cells import Spelled
-from emulant.files.names import is_counter
+from emulant.files.names import is_counter, match_column
 from emulant.files.summaries import summary_rows
+from emulant.gp import kernels
+from emulant.gp.kernels import Kernel
 
 _FEWEST_NAMED_ROWS = 10
 
@@ -131,4 +134,27 @@ def schema_of(
         named,
         np.ndim(y) == 1,
         isinstance(y, pd.Series | pd.DataFrame | dict),
+    )
+
+
+def on_expanded_columns(kernel: Kernel, schema: Schema) -> Kernel:
+    """Turn the names and positions given to `Kernel.on` into positions among the emulator's inputs."""
+    names = [column.name for column in schema.inputs]
+
+    def position(column: int | str) -> int:
+        name = match_column(column, names) if isinstance(column, str) else dict(enumerate(names)).get(column)
+        if name is None:
+            raise EmulantError(f"The kernel acts on {column!r}, but the inputs are {', '.join(names)}.")
+        return names.index(name)
+
+    def is_restricted(node: object) -> bool:
+        return isinstance(node, kernels.Restricted)
+
+    def resolve(node: kernels.Restricted) -> Kernel:
+        return node.kernel.on(
+            *(index for column in node.columns for index in schema.positions(position(column)))
+        )
+
+    return jax.tree.map(
+        lambda node: resolve(node) if is_restricted(node) else node, kernel, is_leaf=is_restricted
     )

@@ -259,8 +259,8 @@ def _keep_work(run: Any, journal: Path, output: Path | None) -> None:
 
 
 def _show(run: Any, output: Path | None, journal: Path | None, as_json: bool) -> None:
-    history, returns, verdict = run.history, run.scores, run.verdict
-    steps = int(history["steps"].sum())
+    returns, verdict = run.scores, run.verdict
+    steps = sum(len(trial.trajectory.rewards) for trial in run.trials)
     scores = (
         returns
         if returns is None
@@ -276,7 +276,7 @@ def _show(run: Any, output: Path | None, journal: Path | None, as_json: bool) ->
             {
                 "trusted": verdict.trusted,
                 "reasons": verdict.reasons,
-                "trials": history.to_dict("records"),
+                "trials": run.history.to_dict("records"),
                 "steps": steps,
                 "evaluation": scores,
                 "verdict": verdict.to_dict(),
@@ -285,7 +285,7 @@ def _show(run: Any, output: Path | None, journal: Path | None, as_json: bool) ->
         )
         return
     outcome = "Learned a controller from" if verdict.trusted else "No controller to rely on came from"
-    print(verdict, f"{outcome} {len(history)} trials ({steps:,} steps).", sep="\n")
+    print(verdict, f"{outcome} {len(run.trials)} trials ({steps:,} steps).", sep="\n")
     if returns is not None:
         print(
             f"Mean return {returns.mean():.5g} over {len(returns)} fresh episodes (worst {returns.min():.5g},"

@@ -10,11 +10,12 @@ import numpy as np
 from emulant.control.costing import build_objective
 from emulant.control.objective import StepCost
 from emulant.control.plant import Plant
-from emulant.control.simulation import Problem, prepare_draws
+from emulant.control.simulation import Problem
 from emulant.control.task import Task, Transitions
-from emulant.core.arrays import map_pairs, map_rows
+from emulant.core.arrays import map_pairs, map_rows, workers
 from emulant.core.composition import Corrected, trusted_slope
 from emulant.core.emulator import Emulator, predicted
+from emulant.core.linalg import blas_threads
 from emulant.dynamics.coordinates import Coordinates, find_coordinates
 from emulant.dynamics.emulated import EmulatedDynamics, known_change
 from emulant.dynamics.interface import Trajectory
@@ -55,18 +56,24 @@ class Modeller:
     rehearsals: list[Trajectory] = dataclasses.field(default_factory=list)  # on a cheap simulator
     _fits: dict[Any, Regression] = dataclasses.field(default_factory=dict)
     _horizon: int = 0
+    _history: int = 0
 
     def problem(self, trials: list[Trajectory], starts: np.ndarray, final: bool = False) -> Problem:
-        dynamics = self._dynamics(trials)
-        prepare_draws(dynamics)
-        coordinates = dynamics.coordinates
+        with blas_threads(0):  # the limit is process-wide, so it is set and lifted outside the threads
+            # The history seldom changes, so the reward is fitted for the last one, beside the dynamics.
+            guess = self._coordinates(trials, self._history)
+            pending = workers().submit(self._step_cost, trials, guess, final)
+            dynamics = self._dynamics(trials)
+            step_cost, coordinates = pending.result(), dynamics.coordinates
+        if coordinates.history != self._history:
+            step_cost, self._history = self._step_cost(trials, coordinates, final), coordinates.history
         data = Transitions.of(trials, coordinates, self.plant.actuator.idle)
         length = self._length(trials)
         return Problem(
             dynamics,
             coordinates,
             self.plant.actuator,
-            build_objective(self.task, self._step_cost(trials, coordinates, final), trials, data),
+            build_objective(self.task, step_cost, trials, data),
             np.asarray(coordinates.start(starts, self.plant.actuator.idle)),
             data.states,
             tuple(trials),
@@ -117,12 +124,10 @@ class Modeller:
                 smoother = longer  # a state made from differences is noisy, and one more step steadies it
         return smoother or best
 
-    def _fit_dynamics(self, trials: list[Trajectory], history: int) -> tuple[EmulatedDynamics, np.ndarray]:
-        """The dynamics, and the share of each change's size that held-out predictions miss."""
-        plant, physics = self.plant, self.task.physics
-        recordings = [trial.observations for trial in trials]
-        coordinates = find_coordinates(
-            recordings,
+    def _coordinates(self, trials: list[Trajectory], history: int) -> Coordinates:
+        plant = self.plant
+        return find_coordinates(
+            [trial.observations for trial in trials],
             plant.observation_low,
             plant.observation_high,
             len(plant.actuator.low),
@@ -130,6 +135,10 @@ class Modeller:
             history,
             plant.actuator.rate is not None,
         )
+
+    def _fit_dynamics(self, trials: list[Trajectory], history: int) -> tuple[EmulatedDynamics, np.ndarray]:
+        """The dynamics, and the share of each change's size that held-out predictions miss."""
+        plant, physics, coordinates = self.plant, self.task.physics, self._coordinates(trials, history)
 
         def table(paths: list[Trajectory]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
             data = Transitions.of(paths, coordinates, plant.actuator.idle)

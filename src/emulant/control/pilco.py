@@ -15,7 +15,7 @@ from emulant.control.designer import Designer
 from emulant.control.gradient import Batch, search_direction
 from emulant.control.objective import Objective
 from emulant.control.policies import LAWS, Feedback, OwnPolicy, Trainable
-from emulant.control.simulation import PARTICLES, Problem, draw_plants, simulate
+from emulant.control.simulation import PARTICLES, Problem, blank_plants, draw_plants, simulate
 from emulant.core.arrays import Array, cast, workers
 from emulant.core.compiling import hot
 from emulant.core.emulator import in_single_precision
@@ -85,6 +85,26 @@ def _batches(problem: Problem, rng: np.random.Generator, detours: bool) -> Batch
     )
 
 
+def _first_climber(policy: Trainable, problem: Problem) -> _Climber:
+    policy = in_single_precision(policy)
+    zeros = jax.tree.map(np.zeros_like, eqx.filter(policy.law, eqx.is_inexact_array))
+    adam = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
+    return _Climber(policy, adam, np.full((PARTICLES, problem.starts.shape[1]), np.nan))
+
+
+def _compile_descent(policy: Trainable, problem: Problem) -> None:
+    """The longest compilation of a run, so it starts without waiting for any other."""
+    batches, rates = _batches(problem, np.random.default_rng(0), True), np.zeros(_STEPS_PER_DRAW)
+    _descend(
+        _first_climber(policy, problem),
+        blank_plants(problem),
+        problem.objective,
+        batches,
+        rates,
+        np.zeros(PARTICLES, bool),
+    )
+
+
 def _train(
     policy: Trainable,
     problem: Problem,
@@ -94,10 +114,7 @@ def _train(
     at_rest: bool = False,
 ) -> Trainable:
     """`at_rest` trains on the long run alone: no particle starts again, and none takes a detour."""
-    policy = in_single_precision(policy)
-    zeros = jax.tree.map(np.zeros_like, eqx.filter(policy.law, eqx.is_inexact_array))
-    adam = optax.ScaleByAdamState(np.zeros((), np.int32), zeros, zeros)
-    climber = _Climber(policy, adam, np.full((PARTICLES, problem.starts.shape[1]), np.nan))
+    climber = _first_climber(policy, problem)
     carried = PARTICLES if at_rest else _CONTINUING if problem.length > problem.horizon else 0
     continuing = np.arange(PARTICLES) >= PARTICLES - carried
     for part in (policy.learning_rate * rates).reshape(-1, _STEPS_PER_DRAW):
@@ -157,7 +174,6 @@ class _Race:
             planned_steps // _STEPS_PER_DRAW,
         )
         self.stopped = False
-        draw_plants(problem, rng)  # compiled here once, rather than by every thread at once
 
     def _tick(self) -> None:
         if self.stopped:
@@ -229,6 +245,9 @@ class Pilco(Designer):
         race = _Race(problem, rng, advance, len(kept + fresh) * _SPRINT_STEPS + 2 * steps)
         try:
             untrained, *scoring = (workers().submit(race.entry, policy) for policy in [fresh[0], *kept])
+            if not kept:  # meanwhile, and once rather than in every thread
+                _compile_descent(fresh[0], problem)
+                untrained.result()
             standing = [entry.result() for entry in scoring]
             leaders = race.leaders(kept + fresh, _rates(_SPRINT_STEPS, 1.0), standing)
             before = standing[0].score if standing and not final else np.inf

@@ -2,6 +2,7 @@
 
 from typing import NamedTuple
 
+import equinox as eqx
 import jax
 import numpy as np
 
@@ -9,7 +10,7 @@ from emulant.control.limits import Actuator
 from emulant.control.objective import Objective, Outcome
 from emulant.control.policies import Policy
 from emulant.control.rollout import Paths, rollout
-from emulant.core.arrays import Array, workers
+from emulant.core.arrays import Array
 from emulant.core.compiling import serial
 from emulant.core.emulator import in_single_precision
 from emulant.dynamics.coordinates import Coordinates
@@ -51,9 +52,10 @@ def _draw(dynamics: Dynamics, seed: Array) -> Step:
     return in_single_precision(dynamics.draw(key, PARTICLES, FEATURES))
 
 
-def prepare_draws(dynamics: Dynamics) -> None:
-    """Compile on an idle core, while the rest of the problem is made."""
-    workers().submit(_draw, dynamics, np.asarray(0))
+def blank_plants(problem: Problem) -> Step:
+    """Zeros in the shape of drawn plants, for compiling what takes them before their own code is ready."""
+    shapes = eqx.filter_eval_shape(_draw, problem.dynamics, np.asarray(0))
+    return jax.tree.map(lambda leaf: np.zeros(leaf.shape, leaf.dtype), shapes)
 
 
 def draw_plants(problem: Problem, rng: np.random.Generator) -> Step:

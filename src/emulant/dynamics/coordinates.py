@@ -89,6 +89,8 @@ class Coordinates(eqx.Module):
         return xp.concatenate([window[..., : self.window_size], *[action] * self.keeps_action], axis=-1)
 
     def states(self, observations: np.ndarray, actions: np.ndarray, idle_action: np.ndarray) -> np.ndarray:
+        if self.state_size == self.size:
+            return observations
         states = [self.start(observations[0], idle_action)]
         for action, observation in zip(actions, observations[1:], strict=True):
             states.append(self.push(states[-1], action, observation))

@@ -118,6 +118,7 @@ TYPES = {
     "sum": _stored("gp.kernels.base:Sum", "left right"),
     "constant": _stored("gp.kernels.explicit:Constant", "variance"),
     "linear": _stored("gp.kernels.explicit:Linear", "lengthscale origin"),
+    "quadratic": _stored("gp.kernels.explicit:Quadratic", "lengthscale origin radius linear_only"),
     "varying_noise": _stored("gp.kernels.explicit:VaryingNoise", "variance kernel centres weights"),
     "white": _stored("gp.kernels.explicit:White", "variance"),
     "levels": _stored("gp.kernels.levels:Levels", "parts loadings noises"),

@@ -135,7 +135,7 @@ def in_unit_cube(kernel: Kernel, scaling: Scaling, x: np.ndarray, y: np.ndarray)
             )
         elif field.name == "origin":
             settings[field.name] = ones * 0.5 if value is None else scaling(value)
-        elif field.name in ("smoothness", "strength"):
+        elif field.name in ("smoothness", "strength", "radius"):
             settings[field.name] = ones * value
     return dataclasses.replace(kernel, **settings)
 

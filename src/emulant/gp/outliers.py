@@ -22,7 +22,10 @@ _ROUNDS = 4
 _LARGEST_SHARE, _MOST_SUSPECTS = 0.15, 100
 _JUDGING_ROWS = 600
 _JUMP_NEIGHBOURS = 4  # for each input
-_STANDS_OUT = 2.0  # a suspect's error over that of a row a few places below it
+_STANDS_OUT = 2.0  # a suspect's error over that of the next row
+# Neighbours whose errors a gross one may raise, and which do not count as next. A false suspicion costs one
+# fit, which is little beside a search among kernels, but doubles the time of a named one.
+_DRAGGED_ROWS, _DRAGGED_IF_NAMED = 7, 1
 _FAINTEST_FLANK, _FAINTEST_TWIN = 1e-3, 1 / 3  # a neighbour's error, over the suspect's
 # In sds of the other values: the least error to look into, to blame on a rough slip, and on no slip.
 _SMALLEST_HINT, _SMALLEST_ERROR, _UNEXPLAINED_ERROR = 0.1, 0.5, 3.0
@@ -107,7 +110,7 @@ def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | No
             x, y, np.array(rows), _witnesses(x, np.array(rows), errors), kernel or Matern52(), warp
         )
 
-    suspects = _forward_search(y, errors, set_aside)
+    suspects = _forward_search(y, errors, set_aside, _DRAGGED_ROWS if kernel is None else _DRAGGED_IF_NAMED)
     if suspects is None:
         return Screening()
     twinned = _supported(x, suspects, _FAINTEST_TWIN, _SUSPICIOUS)
@@ -140,30 +143,30 @@ def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | No
 
 
 def _forward_search(
-    y: np.ndarray, errors: np.ndarray, set_aside: Callable[..., _Suspects]
+    y: np.ndarray, errors: np.ndarray, set_aside: Callable[..., _Suspects], dragged: int
 ) -> _Suspects | None:
     most = min(int(_LARGEST_SHARE * len(y)) + 1, _MOST_SUSPECTS)
-    rows, suspects = _standing_out(errors, most), None
+    rows, suspects = _standing_out(errors, most, dragged), None
     if not len(rows) or abs(errors[rows[0]]) < _SMALLEST_HINT * np.delete(y, rows).std():
         return None
     for _ in range(_ROUNDS):
         if not varies(np.delete(y, rows)):
             return None  # the rare event is all that there is to learn
         suspects = set_aside(*rows)
-        if not len(more := _standing_out(suspects.errors, most - len(rows))):
+        if not len(more := _standing_out(suspects.errors, most - len(rows), dragged)):
             break
         rows = np.append(rows, more)
     return suspects
 
 
-def _standing_out(errors: np.ndarray, most: int) -> np.ndarray:
+def _standing_out(errors: np.ndarray, most: int, dragged: int) -> np.ndarray:
     """The rows above the first gap in the errors; or the worst, if only its neighbours come near it."""
-    order = np.argsort(-np.abs(errors))[: most + 4]
+    order = np.argsort(-np.abs(errors))[: most + dragged + 1]
     sizes = np.abs(errors[order])
     gaps = np.flatnonzero(sizes[:most] > _STANDS_OUT * sizes[1 : most + 1])
     if len(gaps):
         return order[: gaps[0] + 1]
-    return order[:1] if most and sizes[0] > _STANDS_OUT * sizes[-1] else order[:0]
+    return order[:1] if most and sizes[0] > _STANDS_OUT * sizes[dragged + 1] else order[:0]
 
 
 def _distances(x: np.ndarray, rows: np.ndarray) -> np.ndarray:

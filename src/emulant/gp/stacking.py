@@ -18,7 +18,7 @@ from emulant.errors import EmulantError
 from emulant.gp.evidence import ExactEvidence
 from emulant.gp.family import CANDIDATE_ROWS, Refit, refit
 from emulant.gp.fitting import UnitData
-from emulant.gp.kernels import Kernel, Linear, Matern52
+from emulant.gp.kernels import Kernel, Matern52, Quadratic
 from emulant.gp.optimise import Optimum, climb
 from emulant.gp.sparse import SparseGP, greedy_inducing
 
@@ -79,8 +79,7 @@ def fit_reward(
     data = UnitData.of(x[spread_first], y[spread_first, 0])
     shortfall = (rewards.max() - rewards[spread_first]) / Scaling.of(rewards).span
     row_noise = (_WORST_REWARD_SD * shortfall**2) ** 2
-    straight = [column for column in range(x.shape[1]) if column not in circular]
-    kernel, most = Matern52() + Linear() + (Linear() * Linear()).on(*straight), _inducing_count(x)
+    kernel, most = Matern52() + Quadratic(linear_only=tuple(circular)), _inducing_count(x)
     with blas_threads(0):
         optimum = _settle(
             data, kernel, None if previous is None else previous.optima[0], row_noise[:_SETTINGS_ROWS]

@@ -1,7 +1,7 @@
 """Kernels. `+` and `*` compose them; a setting left as None is chosen from the data."""
 
 from emulant.gp.kernels.base import Kernel, Mapped, Product, Restricted, Sum, setting
-from emulant.gp.kernels.explicit import Constant, Explicit, Linear, VaryingNoise, White
+from emulant.gp.kernels.explicit import Constant, Explicit, Linear, Quadratic, VaryingNoise, White
 from emulant.gp.kernels.levels import Levels
 from emulant.gp.kernels.maps import Bent, OnFeatures, Sheared
 from emulant.gp.kernels.stationary import RBF, Layered, Matern12, Matern32, Matern52, Periodic, Radial
@@ -22,6 +22,7 @@ __all__ = [
     "OnFeatures",
     "Periodic",
     "Product",
+    "Quadratic",
     "Radial",
     "Restricted",
     "Sheared",

@@ -4,6 +4,7 @@ from abc import abstractmethod
 
 import equinox as eqx
 import jax.numpy as jnp
+import numpy as np
 from jax.tree_util import Partial
 
 from emulant.core.arrays import Array, Key
@@ -45,6 +46,34 @@ class Linear(Explicit):
 
     def features(self, x: Array) -> Array:
         return ((x if self.origin is None else x - self.origin) / or_one(self.lengthscale)).T
+
+
+class Quadratic(Kernel):
+    """A quadratic trend: the linear kernel, plus the square of one that has scales and columns of its own.
+
+    Sums and products of kernels give the same, but take several times as long to compile.
+    """
+
+    lengthscale: Array | None = setting()
+    origin: Array | None = setting()
+    radius: Array = setting(1.0)  # the lengthscales of the squared part
+    linear_only: tuple[int, ...] = eqx.field(static=True, default=(), converter=tuple)
+
+    def _parts(self, dims: int) -> tuple[Linear, Linear]:
+        radius = jnp.where(np.isin(np.arange(dims), self.linear_only), 1e30, self.radius)
+        return Linear(self.lengthscale, self.origin), Linear(radius, self.origin)
+
+    def __call__(self, a: Array, b: Array) -> Array:
+        line, root = self._parts(a.shape[1])
+        return line(a, b) + root(a, b) ** 2
+
+    def diagonal(self, x: Array) -> Array:
+        line, root = self._parts(x.shape[1])
+        return line.diagonal(x) + root.diagonal(x) ** 2
+
+    def bases(self, key: Key, dims: int, size: int) -> tuple[Function, ...]:
+        line, root = self._parts(dims)
+        return (line + root * root).bases(key, dims, size)
 
 
 class Constant(Explicit):
