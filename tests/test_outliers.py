@@ -7,11 +7,10 @@ import numpy as np
 import pandas as pd
 import pytest
 import released
-from scipy.optimize import brentq
 
 import emulant
 from emulant.core.emulator import Moments
-from emulant.gp.calibration import _winsorised_mean, widened
+from emulant.gp.calibration import widened
 
 ROWS = 30
 
@@ -136,15 +135,6 @@ def test_calibration_scales_a_warped_models_intervals_and_not_its_mean():
     before, after = model.predict(TEST), dataclasses.replace(model, emulators=(wide,)).predict(TEST)
     np.testing.assert_allclose(after.mean, before.mean, rtol=1e-9)
     assert np.all(after.high - after.low > 10 * (before.high - before.low))
-
-
-def test_the_capped_mean_square_solves_hubers_equation():
-    for seed in range(20):
-        squares = np.random.default_rng(seed).standard_t(1.5, 10 + 7 * seed) ** 2
-        root = brentq(
-            lambda mean, z=squares: np.minimum(z, 16 * mean).sum() + 3 - (len(z) + 3) * mean, 1e-9, 1e12
-        )
-        assert _winsorised_mean(squares) == pytest.approx(root)
 
 
 @pytest.mark.parametrize("name", ["model", "policy", "plant", "dynamics"])

@@ -9,7 +9,6 @@ from emulant.core.emulator import Moments
 from emulant.core.transforms import OutputMap, Transformed
 
 _PRIOR_ROWS = 3  # imagined rows, each one sd out
-_CAP = 4.0  # in sds
 
 
 def calibration(
@@ -27,20 +26,11 @@ def calibration(
     """
     rows = groups or len(latent)
     squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
-    mean_square = _winsorised_mean(squares) if informative else 1.0
+    mean_square = (squares.mean() * rows + _PRIOR_ROWS) / (rows + _PRIOR_ROWS) if informative else 1.0
     # Refits start from the full fit and keep its kernel, so they still flatter all but the noise.
     exposed = np.mean(held_out.variance / (held_out.variance + held_out.noise)) if refitted else 1.0
     optimism = 1 + 2 * exposed * min(settings / rows, 1)
     return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
-
-
-def _winsorised_mean(squares: np.ndarray) -> float:
-    """Huber's proposal 2, shrunk towards one: one row beside a jump must not set every sd."""
-    ordered = np.sort(squares)
-    capped = np.arange(int((len(squares) + _PRIOR_ROWS) / _CAP**2 - 1e-9) + 1)
-    # With the largest few capped, the mean solves a linear equation. The least solution is the true one.
-    means = (np.cumsum(ordered)[::-1][capped] + _PRIOR_ROWS) / (len(squares) + _PRIOR_ROWS - capped * _CAP**2)
-    return float(means.min())
 
 
 def widened(emulator: Transformed, held_out: Moments, factor: float) -> tuple[Transformed, Moments]:

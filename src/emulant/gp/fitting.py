@@ -25,9 +25,10 @@ JUDGED_ROWS = 100_000
 _WARP_NATS = 2.0
 _FOLDS = 8
 # Held-out errors, over the output's sd, under which a fit needs no check and over which it needs a rival.
-_SURE_ERROR, _SHAKY_ERROR = 0.1, 0.5
+_SURE_ERROR, _SHAKY_ERROR = 0.01, 0.5
 _SHAKY_WIDENING = 10.0
-_PROBED_ROWS, _PROBES = 128, 4
+_PROBED_ROWS = 96
+_PROBED_NEIGHBOURS = np.array([1, 2, 3, 5, 7])  # by nearness; the further ones lie across holes
 
 
 class Fit(NamedTuple):
@@ -147,7 +148,7 @@ def _held_out_errors(fitted: Fit, y: np.ndarray) -> np.ndarray:
 def _overshoot(fitted: Fit, data: UnitData) -> float:
     """The mean square by which the fit passes the outputs' range, midway between neighbouring rows."""
     rows = data.x[:_PROBED_ROWS]
-    neighbours = np.argsort(cdist(rows, data.x), axis=1)[:, 1 : 1 + _PROBES]
+    neighbours = np.argsort(cdist(rows, data.x), axis=1)[:, _PROBED_NEIGHBOURS]
     midpoints = ((rows[:, None] + data.x[neighbours]) / 2).reshape(-1, rows.shape[1])
     latent = cast(ExactGP, fitted.emulator.latent).predict_few(midpoints)
     unit = np.asarray(data.outputs(fitted.emulator.output.moments(latent).mean))

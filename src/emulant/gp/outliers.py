@@ -21,6 +21,7 @@ _FEWEST_ROWS = 10
 _ROUNDS = 4
 _LARGEST_SHARE, _MOST_SUSPECTS = 0.15, 100
 _JUDGING_ROWS = 600
+_SHARP_PEAK = 3.0  # in sds above the median
 _JUMP_NEIGHBOURS = 4  # for each input
 _STANDS_OUT = 2.0  # a suspect's error over that of the next row
 # Neighbours whose errors a gross one may raise, and which do not count as next. A false suspicion costs one
@@ -133,7 +134,7 @@ def screen(x: np.ndarray, y: np.ndarray, errors: np.ndarray, kernel: Kernel | No
         return _convicted(alone)
     if not alone.far[0]:
         return Screening()
-    if row in flanked or _at_a_jump(x, y, alone)[0]:
+    if row in flanked or _is_summit(x, y, row) or _at_a_jump(x, y, alone)[0]:
         return Screening(spared=(row,), unexplained=(row,) if alone.excess[0] > _ABSURD else ())
     gross = alone.excess[0] > _GROSS
     large = abs(alone.misses[0]) > _UNEXPLAINED_ERROR * alone.spread
@@ -217,7 +218,7 @@ def _judged(
 def _supported(x: np.ndarray, suspects: _Suspects, faintest: float, excess: float) -> np.ndarray:
     """The rows with a neighbour that is also far out, and to the same side: a peak, or a regime."""
     rows, misses = suspects.rows, suspects.misses
-    distances, count = _distances(x, rows), min(2 * x.shape[1], len(x) // 4)
+    distances, count = _distances(x, rows), _neighbour_count(x)
     near = distances[:, rows] <= np.partition(distances, count, axis=1)[:, [count]]
     # Rows past a threshold in one input are neighbours, however far apart they are in the others.
     others = np.delete(x, rows, axis=0)
@@ -234,6 +235,18 @@ def _at_a_jump(x: np.ndarray, y: np.ndarray, suspects: _Suspects) -> np.ndarray:
     neighbours = np.argsort(distances, axis=1)[:, : min(_JUMP_NEIGHBOURS * x.shape[1], len(x) // 3)]
     shares = (y[neighbours] - suspects.expected[:, None]) / suspects.misses[:, None]
     return np.any(np.abs(shares - 1) < 1 / 3, axis=1) & ~np.any(np.abs(shares - 0.5) < 1 / 6, axis=1)
+
+
+def _is_summit(x: np.ndarray, y: np.ndarray, row: int) -> bool:
+    """Whether the other rows already rise to a sharp peak, or fall to a trough, right beside this one."""
+    others = np.delete(np.arange(len(y)), row)
+    heights = np.sign(y[row] - np.median(y)) * (y[others] - np.median(y))
+    nearest = np.argsort(_distances(x, np.array([row]))[0, others])[: _neighbour_count(x)]
+    return bool(heights.argmax() in nearest and heights.max() > _SHARP_PEAK * heights.std())
+
+
+def _neighbour_count(x: np.ndarray) -> int:
+    return min(2 * x.shape[1], len(x) // 4)
 
 
 def _is_outermost(x: np.ndarray, row: int) -> bool:
