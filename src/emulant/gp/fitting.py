@@ -27,6 +27,7 @@ _FOLDS = 8
 # Held-out errors, over the output's sd, under which a fit needs no check and over which it needs a rival.
 _SURE_ERROR, _SHAKY_ERROR = 0.01, 0.5
 _SHAKY_WIDENING = 10.0
+_RIVAL_ROWS = 20  # on fewer, even a much better fit seldom wins by a standard error
 _PROBED_ROWS = 96
 _PROBED_NEIGHBOURS = np.array([1, 2, 3, 5, 7])  # by nearness; the further ones lie across holes
 
@@ -126,7 +127,12 @@ def fit_gp(
         check_size(len(x))
     data, order = UnitData.shuffled(x, y, seed, inputs)
     fitted = _fit(data, order, settled(data, kernel, warp, trend), kernel is None, inducing)
-    if kernel is not None or inducing is not None or not _FOLDS <= len(y) <= _SEARCH_ROWS or not varies(y):
+    if (
+        kernel is not None
+        or inducing is not None
+        or not _RIVAL_ROWS <= len(y) <= _SEARCH_ROWS
+        or not varies(y)
+    ):
         return fitted
     errors = _held_out_errors(fitted, y)
     unexplained = np.sqrt(np.mean(errors**2)) / y.std()
