@@ -22,13 +22,14 @@ def calibration(
     """The factor on every sd that makes held-out errors, in sds, have a mean square of one.
 
     It also allows for `settings` that were fitted to those same rows, and for the error in the factor itself.
-    Replicates err together, so there it counts their `groups`.
+    Replicates in fewer `groups` share all but their noise, so they count by Kish's design effect.
     """
-    rows = groups or len(latent)
+    shared = np.mean(held_out.variance / (held_out.variance + held_out.noise))
+    rows = len(latent) / (1 + (len(latent) / (groups or len(latent)) - 1) * shared)
     squares = (latent - held_out.mean) ** 2 / (held_out.variance + held_out.noise)
     mean_square = (squares.mean() * rows + _PRIOR_ROWS) / (rows + _PRIOR_ROWS) if informative else 1.0
     # Refits start from the full fit and keep its kernel, so they still flatter all but the noise.
-    exposed = np.mean(held_out.variance / (held_out.variance + held_out.noise)) if refitted else 1.0
+    exposed = shared if refitted else 1.0
     optimism = 1 + 2 * exposed * min(settings / rows, 1)
     return float(np.sqrt(mean_square * optimism) * stdtrit(rows + 1, 0.975) / ndtri(0.975))
 
