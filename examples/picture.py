@@ -13,7 +13,7 @@ def photograph(result: object, path: str) -> None:
         browser = driver.chromium.launch(
             executable_path=shutil.which("chromium"), args=["--disable-background-networking"]
         )
-        page = browser.new_page(viewport={"width": 1200, "height": 600}, reduced_motion="reduce")
+        page = browser.new_page(viewport={"width": 1200, "height": 690}, reduced_motion="reduce")
         page.set_content(emulant.report(result).html)
         for slider in page.locator("input").all():
             slider.press("End")
